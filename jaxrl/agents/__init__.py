@@ -1,0 +1,39 @@
+"""Agents, and ways to combine them.
+
+Networks read and write `features`, starting from the observation. A head turns features into
+`dist`, `value` or `q`, and `acting` turns `dist` into `action`.
+"""
+
+from jaxrl.agents.acting import acting, random_agent
+from jaxrl.agents.combinators import chain, ensemble, select, stateless
+from jaxrl.agents.features import append_action, encode
+from jaxrl.agents.heads import linear, policy_head, value_head
+from jaxrl.agents.job_scorer import job_scorer
+from jaxrl.agents.networks import cnn, from_flax, gru, lstm, mlp
+from jaxrl.agents.normalizer import normalizer
+from jaxrl.core.agent import Agent, History, Variables, unroll
+
+__all__ = [
+    "Agent",
+    "History",
+    "Variables",
+    "acting",
+    "append_action",
+    "chain",
+    "cnn",
+    "encode",
+    "ensemble",
+    "from_flax",
+    "gru",
+    "job_scorer",
+    "linear",
+    "lstm",
+    "mlp",
+    "normalizer",
+    "policy_head",
+    "random_agent",
+    "select",
+    "stateless",
+    "unroll",
+    "value_head",
+]

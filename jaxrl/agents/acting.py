@@ -1,0 +1,95 @@
+"""From a distribution to an action."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl.core.agent import Agent, History, Named, Variables
+from jaxrl.core.distributions import Categorical, Distribution, MultiCategorical
+from jaxrl.core.env import action_mask
+from jaxrl.core.errors import UsageError
+from jaxrl.core.spaces import Box, Discrete, MultiDiscrete, Space
+from jaxrl.core.struct import PyTree, Struct
+
+
+class _Actions(Struct):
+    """An action space as a pytree, so that an agent can hold one whose bounds are traced."""
+
+    static_space: Space | None = None
+    low: Array | None = None
+    high: Array | None = None
+
+    @staticmethod
+    def of(space: Space) -> "_Actions":
+        if isinstance(space, Box) and space.dtype.kind == "f":
+            bounds = (jnp.asarray(bound, space.dtype) for bound in (space.low, space.high))
+            return _Actions(None, *bounds) if space.is_bounded else _Actions(space, *bounds)
+        return _Actions(space)
+
+    def fit(self, action: Array) -> Array:
+        if self.low is None:
+            return action
+        return jnp.clip(action.reshape(self.low.shape), self.low, self.high).astype(self.low.dtype)
+
+    def random(self, key: Array, obs: PyTree) -> PyTree:
+        space, mask = self.static_space, action_mask(obs)
+        if mask is not None and isinstance(space, Discrete):
+            return Categorical(jnp.zeros(mask.shape), mask).sample(key)
+        if mask is not None and isinstance(space, MultiDiscrete):
+            return MultiCategorical(jnp.zeros(mask.shape), tuple(space.nvec), mask).sample(key)
+        return (Box(self.low, self.high) if space is None else space).sample(key)
+
+
+class Acting(Agent):
+    network: Agent
+    actions: _Actions
+
+    def init(self, key: Array, inputs: Named) -> Variables:
+        return self.network.init(key, inputs)
+
+    def adapt(self, variables: Variables, history: History, live: Array) -> PyTree:
+        return self.network.adapt(variables, history, live)
+
+    def step(
+        self, variables: Variables, carry: PyTree, inputs: Named, key: Array
+    ) -> tuple[PyTree, Named]:
+        # The network's parts fold their index into the key, which leaves it free for the draw.
+        carry, writes = self.network.step(variables, carry, inputs, jax.random.fold_in(key, 0))
+        dist = writes.get("dist")
+        if not isinstance(dist, Distribution):
+            raise UsageError(
+                f"acting() needs an agent that writes 'dist', but this one writes {sorted(writes)}. "
+                "End it with policy_head(action_space)."
+            )
+        draw = dist.mode() if inputs.get("greedy", False) else dist.sample(key)
+        action = self.actions.fit(dist.to_action(draw))
+        if "epsilon" not in inputs:
+            return carry, writes | {"action": action, "draw": draw, "log_prob": dist.log_prob(draw)}
+        coin_key, random_key = jax.random.split(jax.random.fold_in(key, 1))
+        explore = jax.random.bernoulli(coin_key, inputs["epsilon"])
+        random = self.actions.random(random_key, inputs["obs"])
+        return carry, writes | {"action": jnp.where(explore, random, action)}
+
+
+def acting(network: Agent, action_space: Space) -> Agent:
+    """Draw an `action`, within the space's bounds, from the `dist` that a network writes.
+
+    The variables are the network's own. `draw` and `log_prob` are written too. Two inputs are
+    options: `greedy` takes the mode, and `epsilon` is the chance of a uniformly random legal
+    action instead.
+    """
+    return Acting(network, _Actions.of(action_space))
+
+
+class Random(Agent):
+    actions: _Actions
+
+    def step(
+        self, variables: Variables, carry: PyTree, inputs: Named, key: Array
+    ) -> tuple[PyTree, Named]:
+        return carry, {"action": self.actions.random(key, inputs["obs"])}
+
+
+def random_agent(action_space: Space) -> Agent:
+    """Take uniformly random legal actions."""
+    return Random(_Actions.of(action_space))

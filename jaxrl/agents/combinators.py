@@ -1,0 +1,201 @@
+"""Agents made of other agents."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl.core import trees
+from jaxrl.core.agent import Agent, History, Named, Variables
+from jaxrl.core.errors import UsageError
+from jaxrl.core.settings import Count, checked
+from jaxrl.core.struct import PyTree
+
+
+class _Group(Agent):
+    """Keeps each kind of its members' state in a dict, under labels such as `1_mlp`."""
+
+    members: tuple[Agent, ...]
+
+    @property
+    def labels(self) -> list[str]:
+        return [f"{index}_{member.name}" for index, member in enumerate(self.members)]
+
+    def gather(self, states: Sequence[PyTree]) -> dict[str, PyTree]:
+        labelled = zip(self.labels, states, strict=True)
+        return {label: state for label, state in labelled if not trees.is_empty(state)}
+
+    def gather_variables(self, variables: Sequence[Variables]) -> Variables:
+        return Variables(*(self.gather(kind) for kind in zip(*variables, strict=True)))
+
+    def each(
+        self, variables: Variables, carry: PyTree, key: Array
+    ) -> Iterator[tuple[Agent, Variables, PyTree, Array]]:
+        """Each member with its share of the variables, the carry and the key."""
+        for index, label in enumerate(self.labels):
+            own = Variables(*(dict(kind).get(label, ()) for kind in variables))
+            yield self.members[index], own, dict(carry).get(label, ()), _fold_in(key, index)
+
+    def histories(
+        self, variables: Variables, history: History
+    ) -> Iterator[tuple[Agent, Variables, History]]:
+        for member, own, carry, keys in self.each(variables, history.carry, history.keys):
+            yield member, own, history._replace(carry=carry, keys=keys)
+
+    def adapt(self, variables: Variables, history: History, live: Array) -> PyTree:
+        parts = self.histories(variables, history)
+        return self.gather([member.adapt(own, seen, live) for member, own, seen in parts])
+
+
+def _fold_in(keys: Array, index: int) -> Array:
+    fold_in: Callable[[Array], Array] = lambda key: jax.random.fold_in(key, index)  # noqa: E731
+    if jnp.issubdtype(keys.dtype, jax.dtypes.prng_key):
+        for _ in keys.shape:
+            fold_in = jax.vmap(fold_in)
+    return fold_in(keys)
+
+
+class Chain(_Group):
+    def init(self, key: Array, inputs: Named) -> Variables:
+        variables = []
+        for member, _, _, own_key in self.each(Variables(), (), key):
+            own = member.init(own_key, inputs)
+            inputs = inputs | member.step(own, own.initial_carry, inputs, own_key)[1]
+            variables.append(own)
+        return self.gather_variables(variables)
+
+    def step(
+        self, variables: Variables, carry: PyTree, inputs: Named, key: Array
+    ) -> tuple[PyTree, Named]:
+        carries, writes = [], {}
+        for member, own, own_carry, own_key in self.each(variables, carry, key):
+            own_carry, written = member.step(own, own_carry, inputs | writes, own_key)
+            carries.append(own_carry)
+            writes |= written
+        return self.gather(carries), writes
+
+    def replay(self, variables: Variables, history: History) -> tuple[PyTree, Named]:
+        if trees.is_empty(variables.initial_carry):
+            return super().replay(variables, history)
+        # Member by member, so that only those with memory are scanned over time.
+        carries, writes = [], {}
+        for member, own, seen in self.histories(variables, history):
+            carry, written = member.replay(own, seen._replace(inputs=seen.inputs | writes))
+            carries.append(carry)
+            writes |= written
+        return self.gather(carries), writes
+
+    def adapt(self, variables: Variables, history: History, live: Array) -> PyTree:
+        stats, inputs = {}, history.inputs
+        parts = zip(self.labels, self.histories(variables, history), strict=True)
+        for label, (member, own, seen) in parts:
+            seen = seen._replace(inputs=inputs)
+            if label in variables.stats:
+                stats[label] = member.adapt(own, seen, live)
+            if len(stats) == len(variables.stats):
+                break
+            inputs = inputs | member.replay(own, seen)[1]
+        return stats
+
+
+def chain(*agents: Agent) -> Agent:
+    """Run agents in order. Each sees the inputs and all earlier writes; later writes overwrite."""
+    if not agents:
+        raise UsageError("chain() needs at least one agent.")
+    parts = [agent.members if isinstance(agent, Chain) else (agent,) for agent in agents]
+    return Chain(sum(parts, ()))
+
+
+class _SideBySide(_Group):
+    """Members that all read the same inputs."""
+
+    def init(self, key: Array, inputs: Named) -> Variables:
+        parts = self.each(Variables(), (), key)
+        return self.gather_variables([member.init(own, inputs) for member, _, _, own in parts])
+
+    def step_members(
+        self, variables: Variables, carry: PyTree, inputs: Named, key: Array
+    ) -> tuple[tuple[PyTree, ...], tuple[Named, ...]]:
+        parts = self.each(variables, carry, key)
+        results = [member.step(own, memory, inputs, key) for member, own, memory, key in parts]
+        carries, writes = zip(*results, strict=True)
+        return carries, writes
+
+
+class Select(_SideBySide):
+    def step(
+        self, variables: Variables, carry: PyTree, inputs: Named, key: Array
+    ) -> tuple[PyTree, Named]:
+        carries, (decision, *offers) = self.step_members(variables, carry, inputs, key)
+        if "choice" not in decision and "action" not in decision:
+            raise UsageError(
+                f"A chooser must write 'choice' or 'action', but this one writes {sorted(decision)}."
+            )
+        choice = jnp.asarray(decision.get("action", decision.get("choice")), jnp.int32)
+        kept = [carries[0]]
+        for index, label in enumerate(self.labels[1:]):
+            idle = dict(carry).get(label, ())
+            kept.append(trees.where(choice == index, carries[index + 1], idle))
+        shared = _written_alike([trees.strongly_typed(offer) for offer in offers])
+        writes = jax.tree.map(lambda *options: jnp.stack(options)[choice], *shared)
+        return self.gather(kept), writes | {"choice": choice}
+
+
+def _written_alike(offers: Sequence[Named]) -> list[Named]:
+    """Each child's writes, less the names that the children do not all write in one shape."""
+    names = []
+    for name in offers[0]:
+        found = [
+            difference
+            for offer in offers[1:]
+            for difference in trees.differences(offers[0][name], offer.get(name), "one", "another")
+        ]
+        if not found:
+            names.append(name)
+        elif name == "action":
+            raise UsageError(f"The children of select must act alike, but action{found[0]}.")
+    return [{name: offer[name] for name in names} for offer in offers]
+
+
+@checked()
+def select(chooser: Agent, children: tuple[Agent, ...]) -> Agent:
+    """Let one agent pick, on every step, which child's writes count.
+
+    The chooser writes a child's index as `action` or `choice`. Only that child's memory advances.
+    The result writes `choice`, and every name that all children write in the same shape.
+    """
+    if not children:
+        raise UsageError("select() needs at least one child.")
+    return Select((chooser, *children))
+
+
+class Ensemble(_SideBySide):
+    output: str
+
+    def step(
+        self, variables: Variables, carry: PyTree, inputs: Named, key: Array
+    ) -> tuple[PyTree, Named]:
+        carries, writes = self.step_members(variables, carry, inputs, key)
+        return self.gather(carries), {self.output: jnp.stack([w[self.output] for w in writes])}
+
+
+@checked()
+def ensemble(agent: Agent, size: Count, output: str) -> Agent:
+    """`size` copies of an agent with weights of their own; writes their `output`s, stacked."""
+    return Ensemble((agent,) * size, output)
+
+
+class Stateless(Agent):
+    function: Callable[[Named], Named]
+
+    def step(
+        self, variables: Variables, carry: PyTree, inputs: Named, key: Array
+    ) -> tuple[PyTree, Named]:
+        return carry, self.function(inputs)
+
+
+def stateless(function: Callable[[Named], dict[str, Any]]) -> Agent:
+    """An agent from a function of the inputs: `stateless(lambda x: {"action": -x["obs"]})`."""
+    return Stateless(function)

@@ -1,0 +1,81 @@
+"""From observations and actions to the `features` that networks read."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxrl.core.agent import Agent, Named, Variables
+from jaxrl.core.errors import unknown_name
+from jaxrl.core.spaces import Box, Dict, Discrete, MultiDiscrete, Space
+from jaxrl.core.struct import PyTree
+
+
+def read(inputs: Named, name: str = "features") -> PyTree:
+    """One of an agent's inputs. Until something has written `features`, they are `obs`."""
+    if name == "features" and name not in inputs and "obs" in inputs:
+        return jax.tree.map(lambda x: jnp.asarray(x, jnp.float32), inputs["obs"])
+    if name not in inputs:
+        raise unknown_name("input", name, inputs)
+    return inputs[name]
+
+
+def flatten(features: PyTree) -> Array:
+    """All of one sample's arrays as a single vector."""
+    return jnp.concatenate([jnp.ravel(leaf) for leaf in jax.tree.leaves(features)])
+
+
+class Encode(Agent):
+    # Per entry of the observation: the sizes of its discrete choices, or none for a Box.
+    choices: tuple[tuple[int, ...], ...]
+
+    def step(
+        self, variables: Variables, carry: PyTree, inputs: Named, key: Array
+    ) -> tuple[PyTree, Named]:
+        leaves, structure = jax.tree.flatten(inputs["obs"])
+        encoded = [_encode(jnp.asarray(x), n) for x, n in zip(leaves, self.choices, strict=True)]
+        return carry, {"features": structure.unflatten(encoded)}
+
+
+def _encode(x: Array, choices: tuple[int, ...]) -> Array:
+    if choices:
+        parts = zip(jnp.ravel(x), choices, strict=True)
+        return jnp.concatenate([jax.nn.one_hot(i, n, dtype=jnp.float32) for i, n in parts])
+    return x.astype(jnp.float32) / 255 if x.dtype == np.uint8 else x.astype(jnp.float32)
+
+
+def encode(observation_space: Space) -> Agent:
+    """Write `obs` as float32 `features`: discrete entries one-hot, uint8 ones over 255."""
+
+    def choices(space: Space) -> list[tuple[int, ...]]:
+        if isinstance(space, Dict):
+            return [entry for part in space.values() for entry in choices(part)]
+        if isinstance(space, MultiDiscrete):
+            return [tuple(space.nvec)]
+        return [(space.n,) if isinstance(space, Discrete) else ()]
+
+    return Encode(tuple(choices(observation_space)))
+
+
+def centre_and_radius(space: Box) -> tuple[Array, Array]:
+    """The flat map from [-1, 1] to a Box; the identity along unbounded dimensions."""
+    low, high = jnp.ravel(space.low), jnp.ravel(space.high)
+    usable = jnp.isfinite(high - low) & (high > low)
+    low, high = jnp.where(usable, low, -1), jnp.where(usable, high, 1)
+    return ((low + high) / 2).astype(jnp.float32), ((high - low) / 2).astype(jnp.float32)
+
+
+class AppendAction(Agent):
+    centre: Array
+    radius: Array
+
+    def step(
+        self, variables: Variables, carry: PyTree, inputs: Named, key: Array
+    ) -> tuple[PyTree, Named]:
+        action = (jnp.ravel(read(inputs, "action")) - self.centre) / self.radius
+        return carry, {"features": flatten([read(inputs), action.astype(jnp.float32)])}
+
+
+def append_action(action_space: Box) -> Agent:
+    """Join `action`, rescaled to [-1, 1], to the features: the input of a Q-network."""
+    return AppendAction(*centre_and_radius(action_space))

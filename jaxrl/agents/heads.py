@@ -1,0 +1,126 @@
+"""The last layers: from `features` to a distribution or a value."""
+
+import math
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl.agents.combinators import chain
+from jaxrl.agents.features import centre_and_radius, flatten
+from jaxrl.agents.networks import FlaxAgent, dense, from_flax
+from jaxrl.core.agent import Agent, Named, Variables
+from jaxrl.core.distributions import Categorical, Gaussian, MultiCategorical, TanhGaussian
+from jaxrl.core.env import action_mask
+from jaxrl.core.errors import UsageError
+from jaxrl.core.spaces import Box, Discrete, MultiDiscrete, Space
+from jaxrl.core.struct import PyTree
+
+# A new policy is close to uniform, so that early exploration does not depend on the seed.
+POLICY_GAIN = 0.01
+_LOG_STD_RANGE = (-10.0, 2.0)
+
+
+class Linear(nn.Module):
+    shape: tuple[int, ...]
+    gain: float
+
+    @nn.compact
+    def __call__(self, features: PyTree) -> Array:
+        return dense(math.prod(self.shape), self.gain)(flatten(features)).reshape(self.shape)
+
+
+def linear(shape: tuple[int, ...], writes: str, gain: float = 1.0) -> Agent:
+    """One dense layer that writes an array of this shape."""
+    return from_flax(Linear(shape, gain), writes=writes)
+
+
+def value_head() -> Agent:
+    """Write a scalar `value`."""
+    return linear((), "value")
+
+
+class Logits(FlaxAgent):
+    """A layer that stands aside if the network, like `job_scorer`, wrote `logits` itself."""
+
+    def init(self, key: Array, inputs: Named) -> Variables:
+        return Variables() if "logits" in inputs else super().init(key, inputs)
+
+    def step(
+        self, variables: Variables, carry: PyTree, inputs: Named, key: Array
+    ) -> tuple[PyTree, Named]:
+        return (carry, {}) if "logits" in inputs else super().step(variables, carry, inputs, key)
+
+
+class CategoricalHead(Agent):
+    space: Discrete | MultiDiscrete
+
+    def step(
+        self, variables: Variables, carry: PyTree, inputs: Named, key: Array
+    ) -> tuple[PyTree, Named]:
+        logits, mask = inputs["logits"], action_mask(inputs["obs"])
+        shape = (num_options(self.space),)
+        for name, array in (("logits", logits), ("action_mask", mask)):
+            if array is not None and array.shape != shape:
+                raise UsageError(f"{name} has shape {array.shape}, but {self.space} needs {shape}.")
+        if isinstance(self.space, Discrete):
+            return carry, {"dist": Categorical(logits, mask)}
+        return carry, {"dist": MultiCategorical(logits, tuple(self.space.nvec), mask)}
+
+
+def num_options(space: Discrete | MultiDiscrete) -> int:
+    return space.n if isinstance(space, Discrete) else sum(space.nvec)
+
+
+class GaussianHead(Agent):
+    centre: Array
+    radius: Array
+
+    def init(self, key: Array, inputs: Named) -> Variables:
+        return Variables(params={"log_std": jnp.zeros_like(self.centre)})
+
+    def step(
+        self, variables: Variables, carry: PyTree, inputs: Named, key: Array
+    ) -> tuple[PyTree, Named]:
+        mean = self.centre + self.radius * inputs["mean"]
+        return carry, {"dist": Gaussian(mean, variables.params["log_std"] + jnp.log(self.radius))}
+
+
+class TanhGaussianHead(Agent):
+    low: Array
+    high: Array
+
+    def step(
+        self, variables: Variables, carry: PyTree, inputs: Named, key: Array
+    ) -> tuple[PyTree, Named]:
+        mean, log_std = inputs["mean_and_log_std"]
+        dist = TanhGaussian(mean, jnp.clip(log_std, *_LOG_STD_RANGE), self.low, self.high)
+        return carry, {"dist": dist}
+
+
+def policy_head(action_space: Space, *, squash: bool = False) -> Agent:
+    """Write `dist`, a distribution over the action space.
+
+    Discrete spaces get categoricals that respect `obs["action_mask"]`. A Box gets a Gaussian
+    scaled to its bounds, with a learned spread that ignores the input; or, with `squash`, a
+    tanh-Gaussian whose spread depends on it.
+    """
+    if isinstance(action_space, Discrete | MultiDiscrete):
+        layer = Linear((num_options(action_space),), POLICY_GAIN)
+        return chain(Logits(layer, writes="logits"), CategoricalHead(action_space))
+    if not isinstance(action_space, Box) or action_space.dtype.kind != "f":
+        raise UsageError(
+            f"No policy fits the action space {action_space}. "
+            "Use Discrete, MultiDiscrete or a Box of floats."
+        )
+    size = math.prod(action_space.shape)
+    centre, radius = centre_and_radius(action_space)
+    if not squash:
+        return chain(linear((size,), "mean", POLICY_GAIN), GaussianHead(centre, radius))
+    if not action_space.is_bounded:
+        raise UsageError(
+            f"A tanh-Gaussian policy needs finite bounds, but the action space is {action_space}. "
+            "Bound it, or use ppo."
+        )
+    head = TanhGaussianHead(centre - radius, centre + radius)
+    return chain(linear((2, size), "mean_and_log_std", POLICY_GAIN), head)

@@ -1,0 +1,148 @@
+"""Flax modules as agents, and the standard networks."""
+
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl.agents.features import flatten, read
+from jaxrl.core.agent import Agent, Named, Variables
+from jaxrl.core.errors import UsageError, unknown_name
+from jaxrl.core.settings import Count, checked
+from jaxrl.core.struct import PyTree
+
+Activation = str | Callable[[Array], Array]
+Widths = tuple[Count, ...]
+
+_ACTIVATIONS = ("relu", "tanh", "silu", "swish", "gelu", "elu", "leaky_relu", "mish", "softplus")
+
+
+def activation_function(activation: Activation) -> Callable[[Array], Array]:
+    if callable(activation):
+        return activation
+    if activation not in _ACTIVATIONS:
+        raise unknown_name("activation", activation, _ACTIVATIONS)
+    return getattr(jax.nn, activation)
+
+
+def dense(width: int, gain: float = 1.0) -> nn.Dense:
+    """A layer whose outputs start with about `gain` times its inputs' spread."""
+    init = nn.initializers.variance_scaling(gain**2, "fan_in", "uniform")
+    return nn.Dense(width, kernel_init=init)
+
+
+class FlaxAgent(Agent):
+    module: nn.Module
+    reads: str = "features"
+    writes: str = "features"
+
+    @property
+    def name(self) -> str:
+        return type(self.module).__name__.lower()
+
+    def init(self, key: Array, inputs: Named) -> Variables:
+        return self.init_module(key, read(inputs, self.reads))
+
+    def step(
+        self, variables: Variables, carry: PyTree, inputs: Named, key: Array
+    ) -> tuple[PyTree, Named]:
+        output = self.apply(variables, key, read(inputs, self.reads))
+        return carry, output if isinstance(output, dict) else {self.writes: output}
+
+    def init_module(self, key: Array, *args: Any) -> Variables:
+        collections = dict(self.module.init(key, *args))
+        return Variables(params=collections.pop("params", ()), frozen=collections or ())
+
+    def apply(self, variables: Variables, key: Array, *args: Any) -> Any:
+        collections = {"params": dict(variables.params), **dict(variables.frozen)}
+        return self.module.apply(collections, *args, rngs={"dropout": key})
+
+
+class RecurrentAgent(FlaxAgent):
+    module: nn.RNNCellBase
+
+    def init(self, key: Array, inputs: Named) -> Variables:
+        x = flatten(read(inputs, self.reads))
+        carry = self.module.initialize_carry(key, x.shape)
+        return self.init_module(key, carry, x)._replace(initial_carry=carry)
+
+    def step(
+        self, variables: Variables, carry: PyTree, inputs: Named, key: Array
+    ) -> tuple[PyTree, Named]:
+        carry, output = self.apply(variables, key, carry, flatten(read(inputs, self.reads)))
+        return carry, {self.writes: output}
+
+
+def from_flax(module: nn.Module, *, reads: str = "features", writes: str = "features") -> Agent:
+    """Any `flax.linen` module as an agent. It is called on one sample, with no batch axis.
+
+    A module that returns a dict writes those names. An `RNNCellBase` keeps its state in the carry.
+    Collections other than `params` are frozen.
+    """
+    if isinstance(module, nn.RNNCellBase):
+        return RecurrentAgent(module, reads, writes)
+    return FlaxAgent(module, reads, writes)
+
+
+class MLP(nn.Module):
+    hidden: tuple[int, ...]
+    activation: Callable[[Array], Array]
+
+    @nn.compact
+    def __call__(self, features: PyTree) -> Array:
+        x = flatten(features)
+        for width in self.hidden:
+            x = self.activation(dense(width)(x))
+        return x
+
+
+@checked()
+def mlp(hidden: Widths = (64, 64), activation: Activation = "tanh") -> Agent:
+    """Dense layers, each followed by the activation, over all the features as one vector."""
+    return from_flax(MLP(hidden, activation_function(activation)))
+
+
+class CNN(nn.Module):
+    channels: tuple[int, ...]
+    kernel: int
+    stride: int
+    activation: Callable[[Array], Array]
+
+    @nn.compact
+    def __call__(self, features: PyTree) -> Array:
+        leaves = jax.tree.leaves(features)
+        if not any(leaf.ndim in (2, 3) for leaf in leaves):
+            raise UsageError(
+                "cnn() needs an image, [height, width] or [height, width, channels], but its input "
+                f"has shapes {[leaf.shape for leaf in leaves]}. Use mlp() for vectors."
+            )
+        return flatten([self.convolve(x) if x.ndim in (2, 3) else x for x in leaves])
+
+    def convolve(self, image: Array) -> Array:
+        x = jnp.atleast_3d(image)
+        for width in self.channels:
+            x = self.activation(nn.Conv(width, (self.kernel,) * 2, self.stride)(x))
+        return x
+
+
+@checked()
+def cnn(
+    channels: Widths = (16,), kernel: Count = 3, stride: Count = 1, activation: Activation = "relu"
+) -> Agent:
+    """Convolutions over each `[H, W]` or `[H, W, C]` entry, flattened and joined to the rest."""
+    return from_flax(CNN(channels, kernel, stride, activation_function(activation)))
+
+
+@checked()
+def gru(size: Count = 64) -> Agent:
+    """A gated recurrent unit (Cho et al. 2014)."""
+    return from_flax(nn.GRUCell(size))
+
+
+@checked()
+def lstm(size: Count = 64) -> Agent:
+    """A long short-term memory cell (Hochreiter and Schmidhuber 1997)."""
+    return from_flax(nn.OptimizedLSTMCell(size))

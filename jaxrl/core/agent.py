@@ -1,0 +1,117 @@
+"""The agent protocol: a function from named arrays to named arrays, with state of four kinds."""
+
+from typing import Any, NamedTuple
+
+import jax
+from jax import Array
+
+from jaxrl.core import trees
+from jaxrl.core.struct import PyTree, Struct
+
+Named = dict[str, Any]
+
+
+class Variables(NamedTuple):
+    """An agent's state, by what changes it."""
+
+    params: PyTree = ()  # the optimiser
+    stats: PyTree = ()  # data, through `Agent.adapt`; fixed in evaluation
+    frozen: PyTree = ()  # nothing
+    initial_carry: PyTree = ()  # the memory that each episode starts from
+
+
+class History(NamedTuple):
+    """Consecutive steps of `B` envs, for an agent to replay."""
+
+    inputs: Named  # [T, B, ...]
+    first: Array  # [T, B] the row starts an episode, so memory is cleared before it
+    keys: Array  # [T, B]
+    carry: PyTree  # [B, ...] the memory before row 0
+
+
+class Agent(Struct):
+    """Subclass this and write `step`, for one env and one step; add `init` if it has state."""
+
+    @property
+    def name(self) -> str:
+        """Labels this agent's variables within a chain."""
+        return type(self).__name__.lower()
+
+    def init(self, key: Array, inputs: Named) -> Variables:
+        """Fresh variables, given an example of the inputs."""
+        return Variables()
+
+    def step(
+        self, variables: Variables, carry: PyTree, inputs: Named, key: Array
+    ) -> tuple[PyTree, Named]:
+        """Read some of `inputs`; return the next carry and the names written."""
+        raise NotImplementedError(f"{type(self).__name__} does not define step.")
+
+    def replay(self, variables: Variables, history: History) -> tuple[PyTree, Named]:
+        """`step` over a whole history: the last carry and `[T, B, ...]` writes.
+
+        Override this where a whole-sequence form is faster, as for attention.
+        """
+        step = jax.vmap(self.step, in_axes=(None, 0, 0, 0))
+        if trees.is_empty(variables.initial_carry):
+            shape = history.first.shape
+            inputs, keys = jax.tree.map(
+                lambda x: x.reshape(history.first.size, *x.shape[2:]),
+                (history.inputs, history.keys),
+            )
+            _, writes = step(variables, history.carry, inputs, keys)
+            return history.carry, jax.tree.map(lambda x: x.reshape(shape + x.shape[1:]), writes)
+
+        def one_row(carry: PyTree, row: tuple[Named, Array, Array]) -> tuple[PyTree, Named]:
+            inputs, first, keys = row
+            return step(variables, clear_memory(variables, carry, first), inputs, keys)
+
+        return jax.lax.scan(one_row, history.carry, (history.inputs, history.first, history.keys))
+
+    def adapt(self, variables: Variables, history: History, live: Array) -> PyTree:
+        """`variables.stats` after seeing the rows of `history` where `live` `[T, B]` is true."""
+        return variables.stats
+
+
+def clear_memory(variables: Variables, carry: PyTree, first: Array) -> PyTree:
+    """`[B, ...]` carries, restored to the initial one where an episode starts."""
+    return trees.where(first, trees.repeat(variables.initial_carry, first.shape[0]), carry)
+
+
+def unroll(
+    agent: Agent,
+    variables: Variables,
+    inputs: Named,
+    first: Array,
+    key: Array,
+    carry: PyTree = None,
+) -> tuple[PyTree, Named]:
+    """Run an agent over recorded steps.
+
+    Args:
+        inputs: `[T, B, ...]` named arrays.
+        first: `[T, B]` true where a row starts an episode; memory is cleared before that row.
+        carry: `[B, ...]` the memory before row 0; by default the initial one.
+
+    Returns:
+        The `[B, ...]` carry after the last row, and the `[T, B, ...]` writes.
+    """
+    if carry is None:
+        carry = trees.repeat(variables.initial_carry, first.shape[1])
+    keys = jax.random.split(key, first.shape)
+    return agent.replay(variables, History(inputs, first, keys, carry))
+
+
+def look_ahead(agent: Agent, variables: Variables, history: History, next_inputs: Named) -> Named:
+    """What the agent would write for each row's successor, even if the episode ended there."""
+    if trees.is_empty(variables.initial_carry):
+        return agent.replay(variables, history._replace(inputs=next_inputs))[1]
+    step = jax.vmap(agent.step, in_axes=(None, 0, 0, 0))
+
+    def one_row(carry: PyTree, row: tuple[Named, Named, Array, Array]) -> tuple[PyTree, Named]:
+        inputs, successor, first, keys = row
+        carry, _ = step(variables, clear_memory(variables, carry, first), inputs, keys)
+        return carry, step(variables, carry, successor, keys)[1]
+
+    rows = history.inputs, next_inputs, history.first, history.keys
+    return jax.lax.scan(one_row, history.carry, rows)[1]

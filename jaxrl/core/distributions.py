@@ -1,0 +1,173 @@
+"""Action distributions. Each is a pytree, and leading axes are batch axes.
+
+A *draw* is what `sample` returns and `log_prob` scores; `to_action` turns it into an action.
+They differ only for `TanhGaussian`, whose draw is the value before the tanh.
+"""
+
+import math
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxrl.core.struct import Struct
+
+# Finite, so that an illegal action's 0 × log 0 and a row with no legal action give no NaN.
+_ILLEGAL_LOGIT = -1e30
+_HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+
+class Distribution(Struct):
+    """What a policy writes as `dist`."""
+
+    def sample(self, key: Array) -> Array:
+        """A random draw."""
+        raise NotImplementedError
+
+    def mode(self) -> Array:
+        """The greedy draw."""
+        raise NotImplementedError
+
+    def log_prob(self, draw: Array) -> Array:
+        """`[...]` log-probability, or log-density, of the action that `draw` stands for."""
+        raise NotImplementedError
+
+    def entropy(self, key: Array | None = None) -> Array:
+        """`[...]` entropy. Only a distribution without a closed form needs the key."""
+        raise NotImplementedError
+
+    def to_action(self, draw: Array) -> Array:
+        return draw
+
+
+class Categorical(Distribution):
+    """One of `n` choices, from `[..., n]` logits. Choices where `mask` is false never occur."""
+
+    logits: Array
+    mask: Array | None = None
+
+    @property
+    def legal_logits(self) -> Array:
+        if self.mask is None:
+            return jnp.asarray(self.logits)
+        return jnp.where(self.mask, self.logits, _ILLEGAL_LOGIT)
+
+    @property
+    def log_probs(self) -> Array:
+        return jax.nn.log_softmax(self.legal_logits)
+
+    @property
+    def probs(self) -> Array:
+        return jnp.exp(self.log_probs)
+
+    def sample(self, key: Array) -> Array:
+        return jax.random.categorical(key, self.legal_logits).astype(jnp.int32)
+
+    def mode(self) -> Array:
+        return jnp.argmax(self.legal_logits, axis=-1).astype(jnp.int32)
+
+    def log_prob(self, draw: Array) -> Array:
+        return pick(self.log_probs, draw)
+
+    def entropy(self, key: Array | None = None) -> Array:
+        return -self.expect(self.log_probs)
+
+    def expect(self, values: Array) -> Array:
+        """`[...]` mean of `[..., n]` values; those of impossible choices are never read."""
+        probs = self.probs
+        return jnp.sum(probs * jnp.where(probs > 0, values, 0), axis=-1)
+
+
+def pick(values: Array, index: Array) -> Array:
+    """`values[..., index]`. A select rather than a gather, whose gradient is a slow scatter."""
+    chosen = jnp.expand_dims(index, -1) == jnp.arange(values.shape[-1])
+    return jnp.sum(jnp.where(chosen, values, 0), axis=-1)
+
+
+class MultiCategorical(Distribution):
+    """Independent choices among `nvec[i]` options each.
+
+    `logits` and `mask` are `[..., sum(nvec)]`: the options of each choice, one after another.
+    """
+
+    logits: Array
+    nvec: tuple[int, ...]
+    mask: Array | None = None
+
+    def _stacked(self) -> Categorical:
+        index, exists = _padded_layout(self.nvec)
+        mask = jnp.asarray(exists) if self.mask is None else self.mask[..., index] & exists
+        return Categorical(self.logits[..., index], mask)
+
+    def sample(self, key: Array) -> Array:
+        return self._stacked().sample(key)
+
+    def mode(self) -> Array:
+        return self._stacked().mode()
+
+    def log_prob(self, draw: Array) -> Array:
+        return self._stacked().log_prob(draw).sum(-1)
+
+    def entropy(self, key: Array | None = None) -> Array:
+        return self._stacked().entropy().sum(-1)
+
+
+def _padded_layout(nvec: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+    """Where each choice's options lie in the flat logits, as rows of equal length."""
+    counts = np.asarray(nvec)[:, None]
+    option = np.arange(counts.max())
+    exists = option < counts
+    return np.where(exists, np.cumsum(counts, axis=0) - counts + option, 0), exists
+
+
+class Gaussian(Distribution):
+    """Independent normals over the last axis."""
+
+    mean: Array
+    log_std: Array
+
+    def sample(self, key: Array) -> Array:
+        noise = jax.random.normal(key, self.mean.shape, self.mean.dtype)
+        return self.mean + jnp.exp(self.log_std) * noise
+
+    def mode(self) -> Array:
+        return self.mean
+
+    def log_prob(self, draw: Array) -> Array:
+        standard = (draw - self.mean) * jnp.exp(-self.log_std)
+        return jnp.sum(-0.5 * jnp.square(standard) - self.log_std - _HALF_LOG_TWO_PI, axis=-1)
+
+    def entropy(self, key: Array | None = None) -> Array:
+        log_std = jnp.broadcast_to(self.log_std, self.mean.shape)
+        return jnp.sum(log_std + 0.5 + _HALF_LOG_TWO_PI, axis=-1)
+
+
+class TanhGaussian(Gaussian):
+    """A Gaussian draw u, squashed by tanh and rescaled to `[low, high]` in each dimension.
+
+    The log-Jacobian of the tanh is `2 (ln 2 - u - softplus(-2u))`, which stays finite where
+    `tanh u` rounds to 1.
+    """
+
+    low: float | Array = -1.0
+    high: float | Array = 1.0
+
+    def to_action(self, draw: Array) -> Array:
+        action = self.low + (jnp.tanh(draw) + 1) * (self.high - self.low) / 2
+        # Only rounding can leave the bounds; a clip would halve the gradient on them.
+        return jnp.where(action > self.high, self.high, action)
+
+    def log_prob(self, draw: Array) -> Array:
+        return super().log_prob(draw) - self._log_jacobian(draw)
+
+    def entropy(self, key: Array | None = None) -> Array:
+        """An unbiased estimate from one draw."""
+        if key is None:
+            raise TypeError("TanhGaussian's entropy has no closed form: call entropy(key).")
+        return super().entropy() + self._log_jacobian(self.sample(key))
+
+    def _log_jacobian(self, draw: Array) -> Array:
+        squash = 2 * (math.log(2) - draw - jax.nn.softplus(-2 * draw))
+        return jnp.sum(squash + jnp.log((self.high - self.low) / 2), axis=-1)

@@ -1,0 +1,123 @@
+"""The environment protocol."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxrl.core import trees
+from jaxrl.core.errors import UsageError
+from jaxrl.core.spaces import Space
+from jaxrl.core.struct import PyTree, Struct
+
+
+class Step(NamedTuple):
+    """What one action led to.
+
+    Attributes:
+        obs: the next observation, also when the episode has ended.
+        reward: `[]`.
+        terminated: `[]` the episode reached an end after which nothing more is earned.
+        truncated: `[]` the episode was cut short, so its future still has value.
+        info: scalars here are *figures*: their values at an episode's last step reach the logs
+            and `evaluate` by name.
+        duration: `[]` the time that passed. What follows is discounted by `gamma ** duration`.
+    """
+
+    obs: PyTree
+    reward: Any
+    terminated: Any
+    truncated: Any
+    info: Mapping[str, Any] = {}
+    duration: Any = 1
+
+
+class Env(Struct):
+    """One unbatched environment that never resets itself.
+
+    A subclass is a frozen dataclass and a pytree. Fields annotated `float` or `Array` may be
+    traced, so `vmap` sweeps them. Give `observation_space`, `action_space` and `max_steps` as
+    class attributes, fields or properties. `max_steps` is a bound on an episode's length, None
+    if there is none; `step` reports the truncation itself. Legal actions, if some are not, go in
+    `obs["action_mask"]`.
+    """
+
+    if TYPE_CHECKING:
+
+        @property
+        def observation_space(self) -> Space: ...
+
+        @property
+        def action_space(self) -> Space: ...
+
+        @property
+        def max_steps(self) -> int | None: ...
+
+    else:
+        max_steps = None
+
+    def reset(self, key: Array) -> tuple[PyTree, PyTree]:
+        """Start an episode: `(state, obs)`."""
+        raise NotImplementedError(f"{type(self).__name__} does not define reset(key).")
+
+    def step(self, key: Array, state: Any, action: Any) -> tuple[PyTree, Step]:
+        """Take one action: `(state, Step(...))`."""
+        raise NotImplementedError(f"{type(self).__name__} does not define step.")
+
+
+def action_mask(obs: PyTree) -> Array | None:
+    """The legal actions that an observation declares, if it does."""
+    if isinstance(obs, Mapping) and "action_mask" in obs:
+        return jnp.asarray(obs["action_mask"], bool)
+    return None
+
+
+def reset_env(env: Env, key: Array) -> tuple[PyTree, PyTree]:
+    """`env.reset`, with results that a loop can carry."""
+    state, obs = env.reset(key)
+    return trees.strongly_typed(state), _as_declared(env, obs)
+
+
+def step_env(env: Env, key: Array, state: PyTree, action: PyTree) -> tuple[PyTree, Step]:
+    """`env.step`, with fixed dtypes and with only the figures left in `info`."""
+    next_state, step = env.step(key, state, action)
+    next_state = trees.strongly_typed(next_state)
+    _refuse(env, "state", trees.differences(state, next_state, "reset", "step"))
+
+    def scalar(name: str, value: ArrayLike, dtype: type) -> Array:
+        if jnp.shape(value) != ():
+            _refuse(env, name, [f" has shape {jnp.shape(value)} but must be a scalar"])
+        return jnp.asarray(value, dtype)
+
+    figures = {
+        name: jnp.asarray(value, jnp.float32)
+        for name, value in step.info.items()
+        if jnp.isscalar(value) and not isinstance(value, str)
+    }
+    return next_state, Step(
+        obs=_as_declared(env, step.obs),
+        reward=scalar("reward", step.reward, jnp.float32),
+        terminated=scalar("terminated", step.terminated, bool),
+        truncated=scalar("truncated", step.truncated, bool),
+        info=figures,
+        duration=scalar("duration", step.duration, jnp.float32),
+    )
+
+
+def _as_declared(env: Env, obs: PyTree) -> PyTree:
+    declared = env.observation_space.zeros()
+    obs = jax.tree.map(jnp.asarray, obs)
+    if jax.tree.structure(obs) == jax.tree.structure(declared):
+        obs = trees.cast_like(obs, declared)
+    _refuse(env, "obs", trees.differences(declared, obs, "observation_space", "the env's output"))
+    return obs
+
+
+def _refuse(env: Env, subject: str, problems: list[str]) -> None:
+    if problems:
+        raise UsageError(
+            f"{type(env).__name__}: {subject}{problems[0]}. jaxrl.check_env(env) lists every fault."
+        )

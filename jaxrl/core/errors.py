@@ -1,0 +1,26 @@
+"""The error for a caller's mistake. Imports no JAX, so the command line starts quickly."""
+
+import difflib
+from collections.abc import Iterable
+
+_MOST_NAMES_LISTED = 30
+
+
+class UsageError(ValueError):
+    """A mistake in what was asked for. The message names the value and the fix."""
+
+
+def unknown_name(kind: str, name: object, known: Iterable[str]) -> UsageError:
+    """The error for a `name` that is not among `known`, with its nearest match."""
+    by_lower_case = {option.lower(): option for option in known}
+    typed = str(name).lower()
+    nearest = difflib.get_close_matches(typed, by_lower_case, n=1, cutoff=0.7)
+    nearest += [option for option in by_lower_case if len(typed) > 1 and typed in option]
+    nearest += difflib.get_close_matches(typed, by_lower_case, n=1, cutoff=0.5)
+    if nearest:
+        hint = f"Did you mean {by_lower_case[nearest[0]]!r}?"
+    elif len(by_lower_case) > _MOST_NAMES_LISTED:
+        hint = "`jaxrl list` shows the choices."
+    else:
+        hint = f"The choices are: {', '.join(by_lower_case.values()) or 'none'}."
+    return UsageError(f"Unknown {kind} {name!r}. {hint}")

@@ -1,0 +1,99 @@
+"""Score a policy on fresh episodes."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl.core import trees
+from jaxrl.core.agent import Agent
+from jaxrl.core.env import Env
+from jaxrl.core.errors import UsageError
+from jaxrl.core.policy import Policy
+from jaxrl.core.rollout import Episodes, start, take_step
+from jaxrl.core.settings import Count, Whole, checked
+from jaxrl.core.trajectory import Trajectory
+
+
+class Evaluation(NamedTuple):
+    """One entry per episode."""
+
+    returns: Array  # [episodes] undiscounted
+    lengths: Array  # [episodes]
+    figures: dict[str, Array]  # [episodes] each: the env's `info` at the last step
+
+
+@checked()
+def evaluate(
+    env: Env,
+    policy: Policy | Agent,
+    key: Array,
+    episodes: Count = 128,
+    *,
+    greedy: bool = True,
+    steps: Count | None = None,
+    warmup: Whole = 0,
+) -> Evaluation:
+    """Run `episodes` episodes side by side. Works under `jit` and `vmap`.
+
+    The env's randomness depends on `key` and the episode's number alone, so policies that are
+    given one key meet the same episodes.
+
+    Args:
+        policy: a trained policy, or a bare agent such as a heuristic.
+        greedy: take the most likely action, rather than sampling.
+        steps: the most steps to count; needed if the env is endless.
+        warmup: steps to take and discard before counting.
+    """
+    if steps is None and env.max_steps is None:
+        raise UsageError(
+            f"{type(env).__name__} is endless (its max_steps is None): "
+            "say how long to evaluate it, such as steps=1000."
+        )
+    if isinstance(policy, Agent):
+        example = {"obs": env.observation_space.zeros()}
+        policy = Policy(policy, policy.init(jax.random.key(0), example))
+    limit = env.max_steps if steps is None else warmup + steps
+    return _evaluate(env, policy, key, episodes, greedy, limit, warmup)
+
+
+class _Progress(NamedTuple):
+    time: Array
+    now: Episodes
+    running: Array
+    result: Evaluation
+
+
+@functools.partial(jax.jit, static_argnums=(3, 4, 5, 6))
+def _evaluate(
+    env: Env, policy: Policy, key: Array, episodes: int, greedy: bool, limit: int, warmup: int
+) -> Evaluation:
+    numbers = jnp.arange(episodes)
+    keys = jax.vmap(lambda number: jax.random.split(jax.random.fold_in(key, number), 3))(numbers)
+    at_time = jax.vmap(jax.random.fold_in, in_axes=(0, None))
+
+    @jax.jit  # traced once, for its shapes and for the loop
+    def step(now: Episodes, time: Array) -> tuple[Episodes, Trajectory]:
+        env_keys, action_keys = at_time(keys[:, 1], time), at_time(keys[:, 2], time)
+        return take_step(env, policy, now, env_keys, action_keys, greedy=greedy)
+
+    def advance(progress: _Progress) -> _Progress:
+        time, now, running, result = progress
+        now, row = step(now, time)
+        counted = Evaluation(result.returns + row.reward, result.lengths + 1, row.info)
+        result = trees.where(running & (time >= warmup), counted, result)
+        return _Progress(time + 1, now, running & ~row.done, result)
+
+    now, time = start(env, policy, keys[:, 0]), jnp.zeros((), jnp.int32)
+    figures = {
+        name: jnp.full(episodes, jnp.nan, jnp.float32)
+        for name in jax.eval_shape(step, now, time)[1].info
+    }
+    nothing = Evaluation(now.episode_return, now.episode_length, figures)
+    return jax.lax.while_loop(
+        lambda progress: (progress.time < limit) & progress.running.any(),
+        advance,
+        _Progress(time, now, jnp.ones(episodes, bool), nothing),
+    ).result

@@ -1,0 +1,42 @@
+"""An agent with its variables: the thing that acts in an env."""
+
+from typing import Any, NamedTuple
+
+import jax
+from jax import Array
+
+from jaxrl.core.agent import Agent, Named, Variables
+from jaxrl.core.errors import UsageError
+from jaxrl.core.struct import PyTree
+
+
+class Policy(NamedTuple):
+    """An agent that writes `action`, with its variables. A pytree, so it passes through `jit`."""
+
+    agent: Agent
+    variables: Variables = Variables()
+
+    @property
+    def initial_carry(self) -> PyTree:
+        """The memory to pass to `act` at the start of an episode."""
+        return self.variables.initial_carry
+
+    def act(
+        self, carry: PyTree, obs: PyTree, key: Array | None = None, *, greedy: bool = True
+    ) -> tuple[PyTree, PyTree]:
+        """`(carry, action)` for one unbatched observation. Only sampling needs the key."""
+        if key is None and not greedy:
+            raise UsageError("Sampling an action needs a key: pass one, or leave greedy=True.")
+        key = jax.random.key(0) if key is None else key
+        carry, writes = self.step(carry, obs, key, greedy=greedy)
+        return carry, writes["action"]
+
+    def step(self, carry: PyTree, obs: PyTree, key: Array, **options: Any) -> tuple[PyTree, Named]:
+        """`(carry, writes)`. The options reach every part of the agent as inputs."""
+        carry, writes = self.agent.step(self.variables, carry, {"obs": obs, **options}, key)
+        if "action" not in writes:
+            raise UsageError(
+                f"A policy's agent must write 'action', but this one writes {sorted(writes)}. "
+                "jaxrl.agents.acting(agent, action_space) draws one from a 'dist'."
+            )
+        return carry, writes

@@ -1,0 +1,131 @@
+"""Step a batch of envs under a policy. Batching and reset live here and nowhere else."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl.core import trees
+from jaxrl.core.env import Env, reset_env, step_env
+from jaxrl.core.policy import Policy
+from jaxrl.core.struct import PyTree
+from jaxrl.core.trajectory import Trajectory
+
+# What a policy's writes leave in the trajectory, so that a loss can score the action again.
+_RECORDED = ("draw", "log_prob")
+
+
+class Episodes(NamedTuple):
+    """The episodes under way in `B` envs. Every leaf is `[B, ...]`."""
+
+    env_state: PyTree
+    obs: PyTree
+    carry: PyTree
+    episode_return: Array
+    episode_length: Array
+
+
+def start(env: Env, policy: Policy, keys: Array) -> Episodes:
+    """Begin one episode for each of `[B]` keys."""
+    (count,) = keys.shape
+    env_state, obs = jax.vmap(functools.partial(reset_env, env))(keys)
+    carry = trees.repeat(policy.initial_carry, count)
+    return Episodes(
+        env_state, obs, carry, jnp.zeros(count, jnp.float32), jnp.zeros(count, jnp.int32)
+    )
+
+
+def take_step(
+    env: Env, policy: Policy, now: Episodes, env_keys: Array, action_keys: Array, **options: Any
+) -> tuple[Episodes, Trajectory]:
+    """One step of every env, without reset. The trajectory is a single `[B, ...]` row."""
+    act = jax.vmap(functools.partial(policy.step, **options))
+    carry, writes = act(now.carry, now.obs, action_keys)
+    env_state, step = jax.vmap(functools.partial(step_env, env))(
+        env_keys, now.env_state, writes["action"]
+    )
+    after = Episodes(
+        env_state, step.obs, carry, now.episode_return + step.reward, now.episode_length + 1
+    )
+    row = Trajectory(
+        obs=now.obs,
+        action=writes["action"],
+        reward=step.reward,
+        next_obs=step.obs,
+        terminated=step.terminated,
+        truncated=step.truncated,
+        duration=step.duration,
+        first=now.episode_length == 0,
+        live=jnp.ones_like(step.terminated),
+        episode_return=after.episode_return,
+        episode_length=after.episode_length,
+        info=dict(step.info),
+        extras={name: writes[name] for name in _RECORDED if name in writes},
+        carry=(),
+    )
+    return after, row
+
+
+def restart_finished(env: Env, policy: Policy, now: Episodes, done: Array, key: Array) -> Episodes:
+    """Replace the episodes that are `done` with fresh ones, paying for a reset only if any is."""
+
+    def restart() -> Episodes:
+        return trees.where(done, start(env, policy, jax.random.split(key, done.shape)), now)
+
+    return jax.lax.cond(done.any(), restart, lambda: now)
+
+
+def rollout(
+    env: Env, policy: Policy, episodes: Episodes, key: Array, length: int, **options: Any
+) -> tuple[Episodes, Trajectory]:
+    """Continue `episodes` for `length` steps, starting a fresh episode wherever one ends."""
+    shape = (length, episodes.episode_length.shape[0])
+    env_key, action_key, reset_key = jax.random.split(key, 3)
+    keys = (
+        jax.random.split(env_key, shape),
+        jax.random.split(action_key, shape),
+        jax.random.split(reset_key, length),
+    )
+
+    def one_step(now: Episodes, keys: tuple[Array, Array, Array]) -> tuple[Episodes, Trajectory]:
+        now, row = take_step(env, policy, now, keys[0], keys[1], **options)
+        return restart_finished(env, policy, now, row.done, keys[2]), row
+
+    after, trajectory = jax.lax.scan(one_step, episodes, keys)
+    return after, trajectory._replace(live=jnp.ones(shape, bool), carry=episodes.carry)
+
+
+def rollout_groups(
+    env: Env, policy: Policy, key: Array, length: int, num_groups: int, group_size: int
+) -> Trajectory:
+    """One episode in each env, cut at `length` steps and padded to it.
+
+    The members of a group are neighbours along `B`. They share reset and env-step keys, so only
+    their actions differ.
+    """
+    group = jnp.arange(num_groups * group_size, dtype=jnp.int32) // group_size
+    shape = (length, group.size)
+    env_key, action_key, reset_key = jax.random.split(key, 3)
+    episodes = start(env, policy, jax.random.split(reset_key, num_groups)[group])
+    keys = (
+        jax.random.split(env_key, (length, num_groups))[:, group],
+        jax.random.split(action_key, shape),
+    )
+
+    def one_step(
+        state: tuple[Episodes, Array], keys: tuple[Array, Array]
+    ) -> tuple[tuple[Episodes, Array], Trajectory]:
+        now, live = state
+        now, row = take_step(env, policy, now, *keys)
+        return (now, live & ~row.done), row._replace(live=live)
+
+    (_, unfinished), trajectory = jax.lax.scan(
+        one_step, (episodes, jnp.ones_like(group, bool)), keys
+    )
+    return trajectory._replace(
+        truncated=trajectory.truncated.at[-1].set(trajectory.truncated[-1] | unfinished),
+        extras=trajectory.extras | {"group": jnp.broadcast_to(group, shape)},
+        carry=episodes.carry,
+    )

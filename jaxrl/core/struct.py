@@ -1,0 +1,113 @@
+"""A base class whose subclasses are frozen dataclasses and pytrees."""
+
+import builtins
+import collections
+import dataclasses
+import functools
+import inspect
+import sys
+import typing
+from typing import Annotated, Any, Self
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxrl.core.settings import alternatives, coerce, coerce_arguments
+
+PyTree = Any
+
+
+@typing.dataclass_transform(frozen_default=True)
+class Struct:
+    """Subclass this and annotate fields, as for a dataclass.
+
+    Fields annotated `float` or `Array` are leaves and may be traced, and a field that holds other
+    structs is a subtree. All others are static. Values are coerced by annotation.
+    """
+
+    def __init_subclass__(cls) -> None:
+        _prepare_defaults(cls)
+        dataclasses.dataclass(frozen=True)(cls)
+        annotations = field_annotations(cls)
+        _check_on_init(cls, annotations)
+        _register_pytree(cls, annotations)
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some fields changed."""
+        return dataclasses.replace(self, **changes)  # type: ignore[type-var]
+
+
+def field_annotations(cls: type) -> dict[str, Any]:
+    """Each field's annotation, with postponed ones evaluated."""
+    modules = [vars(sys.modules[c.__module__]) for c in cls.__mro__ if c.__module__ in sys.modules]
+    # A name that is local to a function cannot be looked up; such a field is static and unchecked.
+    unresolved = collections.defaultdict(lambda: Any, Array=Array)
+    scope = collections.ChainMap(*modules, vars(builtins), unresolved)
+    annotations = {
+        field.name: eval(field.type, {}, scope) if isinstance(field.type, str) else field.type
+        for field in dataclasses.fields(cls)
+    }
+    return {name: Array if kind is np.ndarray else kind for name, kind in annotations.items()}
+
+
+def _prepare_defaults(cls: type) -> None:
+    own = cls.__annotations__
+    # Without its annotation, a plain override of an inherited field would be ignored in silence.
+    for name, field in getattr(cls, "__dataclass_fields__", {}).items():
+        if name in vars(cls):
+            own.setdefault(name, field.type)
+    for name in own:
+        default = vars(cls).get(name)
+        if isinstance(default, Array | np.ndarray):  # dataclasses refuse unhashable defaults
+            setattr(cls, name, dataclasses.field(default_factory=lambda a=default: a))  # type: ignore[misc]
+
+
+def _check_on_init(cls: Any, annotations: dict[str, Any]) -> None:
+    init = cls.__init__
+    signature = inspect.signature(init)
+    defaults = {
+        field.name: coerce(field.name, field.default, annotations[field.name])
+        for field in dataclasses.fields(cls)
+        if field.init and field.default is not None and field.default is not dataclasses.MISSING
+    }
+
+    @functools.wraps(init)
+    def checked_init(*args: Any, **kwargs: Any) -> None:
+        bound = coerce_arguments(cls.__name__, signature, annotations, args, kwargs)
+        init(**(defaults | bound.arguments))
+
+    cls.__init__ = checked_init
+
+
+def _is_data(annotation: Any, *, in_container: bool = False) -> bool:
+    for option in alternatives(annotation):
+        arguments = typing.get_args(option)
+        if typing.get_origin(option) is Annotated:
+            found = _is_data(arguments[0], in_container=in_container)
+        elif typing.get_origin(option) in (tuple, dict):
+            found = any(_is_data(argument, in_container=True) for argument in arguments)
+        elif option is float:
+            found = not in_container
+        else:
+            found = option is Array or (isinstance(option, type) and issubclass(option, Struct))
+        if found:
+            return True
+    return False
+
+
+def _register_pytree(cls: type, annotations: dict[str, Any]) -> None:
+    data = [name for name, annotation in annotations.items() if _is_data(annotation)]
+    static = [name for name in annotations if name not in data]
+
+    def flatten(struct: Any) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
+        children = [(jax.tree_util.GetAttrKey(name), getattr(struct, name)) for name in data]
+        return children, tuple(getattr(struct, name) for name in static)
+
+    def unflatten(static_values: tuple[Any, ...], children: Any) -> Any:
+        # JAX rebuilds trees with placeholders for leaves, so the checks must not run here.
+        struct: Any = object.__new__(cls)
+        vars(struct).update(zip(static + data, [*static_values, *children], strict=True))
+        return struct
+
+    jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)

@@ -1,0 +1,62 @@
+"""What every collector hands to a learner."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl.core.agent import Named
+from jaxrl.core.metrics import Mean, Tallies
+from jaxrl.core.struct import PyTree
+
+
+class Trajectory(NamedTuple):
+    """`T` steps of `B` envs. All but `carry` are `[T, B, ...]`, and a row is one whole transition.
+
+    Attributes:
+        obs: what the agent saw.
+        action: what the env was given.
+        reward: what that action earned.
+        next_obs: what followed; at an episode's end, its true last observation.
+        terminated: nothing is earned after this row.
+        truncated: the episode was cut after this row.
+        duration: the time that the row took.
+        first: the row starts an episode.
+        live: false for padding after an episode's end, whose values mean nothing.
+        episode_return: undiscounted reward of the episode so far, this row included.
+        episode_length: steps of the episode so far, this row included.
+        info: the env's figures.
+        extras: what the collector recorded besides: `draw`, `log_prob`, `group`.
+        carry: `[B, ...]` the acting agent's memory before row 0.
+    """
+
+    obs: PyTree
+    action: PyTree
+    reward: Array
+    next_obs: PyTree
+    terminated: Array
+    truncated: Array
+    duration: Array
+    first: Array
+    live: Array
+    episode_return: Array
+    episode_length: Array
+    info: Named
+    extras: Named
+    carry: PyTree
+
+    @property
+    def done(self) -> Array:
+        """`[T, B]` an episode ended at this row."""
+        return self.live & (self.terminated | self.truncated)
+
+    def tallies(self) -> Tallies:
+        """The return, length and figures of the episodes that ended here, and counts."""
+        done = self.done
+        return {
+            **{name: Mean.of(figure, done) for name, figure in self.info.items()},
+            "episode_return": Mean.of(self.episode_return, done),
+            "episode_length": Mean.of(self.episode_length, done),
+            "episodes": jnp.sum(done, dtype=jnp.int32),
+            "live_steps": jnp.sum(self.live, dtype=jnp.int32),
+        }

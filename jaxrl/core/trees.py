@@ -1,0 +1,58 @@
+"""Small operations on pytrees of arrays."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl.core.struct import PyTree
+
+
+def where(condition: Array, on_true: PyTree, on_false: PyTree) -> PyTree:
+    """Choose between two trees; `condition` covers the leading axes of every leaf."""
+
+    def choose(a: Array, b: Array) -> Array:
+        return jnp.where(jnp.expand_dims(condition, range(condition.ndim, jnp.ndim(a))), a, b)
+
+    return jax.tree.map(choose, on_true, on_false)
+
+
+def strongly_typed(tree: PyTree) -> PyTree:
+    """Arrays without weak types, which would recompile a loop and do not survive a checkpoint."""
+    arrays = jax.tree.map(jnp.asarray, tree)
+    return jax.tree.map(lambda x: x.astype(x.dtype) if jax.typeof(x).weak_type else x, arrays)
+
+
+def cast_like(tree: PyTree, like: PyTree) -> PyTree:
+    """`tree` with the dtypes of `like`."""
+    return jax.tree.map(lambda x, y: jnp.asarray(x, y.dtype), tree, like)
+
+
+def repeat(tree: PyTree, count: int) -> PyTree:
+    """`count` copies along a new leading axis."""
+    return jax.tree.map(lambda x: jnp.broadcast_to(x, (count, *jnp.shape(x))), tree)
+
+
+def is_empty(tree: PyTree) -> bool:
+    return not jax.tree.leaves(tree)
+
+
+def differences(first: PyTree, second: PyTree, first_name: str, second_name: str) -> list[str]:
+    """How two trees of arrays differ in structure, shape or dtype, a phrase each."""
+
+    def describe(tree: PyTree) -> dict[str, str]:
+        return {
+            jax.tree_util.keystr(path): f"{leaf.dtype}{list(leaf.shape)}"
+            for path, leaf in jax.tree.leaves_with_path(tree)
+        }
+
+    a, b = describe(first), describe(second)
+    found = [
+        f"{path} is {a.get(path, 'missing')} in {first_name} "
+        f"but {b.get(path, 'missing')} in {second_name}"
+        for path in a | b
+        if a.get(path) != b.get(path)
+    ]
+    structures = jax.tree.structure(first), jax.tree.structure(second)
+    if not found and structures[0] != structures[1]:
+        return [f" is {structures[0]} in {first_name} but {structures[1]} in {second_name}"]
+    return found

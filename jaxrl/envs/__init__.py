@@ -1,0 +1,5 @@
+"""Environments: adapters for gymnax and Brax, and the cluster simulator."""
+
+from jaxrl.envs.registry import env_names, make
+
+__all__ = ["env_names", "make"]

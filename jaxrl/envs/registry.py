@@ -1,0 +1,70 @@
+"""From a name to an env. Each suite is imported on first use."""
+
+import importlib
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from jaxrl.core.env import Env
+from jaxrl.core.errors import UsageError, unknown_name
+from jaxrl.core.settings import coerce_arguments
+from jaxrl.envs import brax_adapter, gymnax_adapter
+from jaxrl.envs.cluster import DeepRM
+
+_OWN: dict[str, Callable[..., Env]] = {"cluster/deeprm": DeepRM}
+
+
+def env_names() -> list[str]:
+    """Every name that `make` knows."""
+    return [*_OWN, *gymnax_adapter.names(), *(f"brax/{name}" for name in brax_adapter.names())]
+
+
+def make(name: str, /, **settings: Any) -> Env:
+    """Build an env.
+
+    Args:
+        name: a gymnax id such as `CartPole-v1`, `brax/<name>`, `cluster/deeprm`, or
+            `my.module:factory`, which imports that module and calls the factory.
+        **settings: the env's own, such as `gravity=5`. Floats may be traced.
+    """
+    if name in _OWN:
+        return _OWN[name](**settings)
+    if ":" in name:
+        return _from_factory(name, settings)
+    if name.startswith("brax/") and name.removeprefix("brax/") in brax_adapter.names():
+        return brax_adapter.make(name.removeprefix("brax/"), **settings)
+    if name in gymnax_adapter.names():
+        return gymnax_adapter.make(name, **settings)
+    raise unknown_name("env", name, env_names())
+
+
+def import_object(path: str) -> Any:
+    """The object that `my.module:name` stands for."""
+    module_name, _, attribute = path.partition(":")
+    if not all(part.isidentifier() for part in [*module_name.split("."), attribute]):
+        raise UsageError(f"{path!r} must have the form my.module:factory, with dots for folders.")
+    try:
+        module = importlib.import_module(module_name)
+    except ModuleNotFoundError as error:
+        raise UsageError(
+            f"Cannot import {path!r}: {error}. Install it, or put its folder on PYTHONPATH."
+        ) from error
+    if not hasattr(module, attribute):
+        public = [name for name in vars(module) if not name.startswith("_")]
+        raise unknown_name(f"name in {module_name}", attribute, public)
+    return getattr(module, attribute)
+
+
+def _from_factory(path: str, settings: dict[str, Any]) -> Env:
+    factory = import_object(path)
+    if not callable(factory):
+        raise UsageError(
+            f"{path!r} is {factory!r}; name an Env class or a function that gives one."
+        )
+    signature = inspect.signature(factory)
+    if all(parameter.kind != parameter.VAR_KEYWORD for parameter in signature.parameters.values()):
+        coerce_arguments(path, signature, {}, (), settings)
+    env = factory(**settings)
+    if not isinstance(env, Env):
+        raise UsageError(f"{path!r} gave a {type(env).__name__}, but it must give a jaxrl.Env.")
+    return env

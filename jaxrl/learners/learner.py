@@ -1,0 +1,199 @@
+"""What all learners share: one state, and one way to repeat an iteration."""
+
+import abc
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl.agents import acting
+from jaxrl.core import metrics, rollout, trees
+from jaxrl.core.env import Env
+from jaxrl.core.errors import UsageError
+from jaxrl.core.metrics import Metrics, Tallies
+from jaxrl.core.policy import Policy
+from jaxrl.core.settings import Scalar
+from jaxrl.core.struct import PyTree
+from jaxrl.core.trajectory import Trajectory
+from jaxrl.learners.optimization import Network, NetworkStates, bind, descend
+from jaxrl.objectives import Batch, Networks, Objective
+
+METRIC_ROWS = 200
+_MOST_ITERATIONS = 2**31 - 1
+
+
+class LearnerState(NamedTuple):
+    """Everything needed to continue. No shape in it depends on `steps`.
+
+    Attributes:
+        clock: `[]` iterations finished. It alone gates warm-up, update periods and replay
+            positions, and the runs of a sweep share it.
+        networks: each network's variables, target weights and optimiser state.
+        objective: the state of each transform.
+        episodes: the episodes under way, if they outlast an iteration.
+        memory: the loop's own: the carries of networks that do not act, or the replay buffer.
+    """
+
+    clock: Array
+    key: Array
+    networks: NetworkStates
+    objective: tuple[PyTree, ...]
+    episodes: rollout.Episodes | None
+    memory: PyTree
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Learner(abc.ABC):
+    """Pure functions that train `networks["actor"]`, and any others, on an objective.
+
+    An iteration is `collect`, then `update`, and takes `num_envs × rollout_length` steps. `steps`
+    is rounded up to whole iterations.
+    """
+
+    env: Env
+    networks: Mapping[str, Network]
+    objective: Objective
+    steps: int
+    num_envs: int
+    rollout_length: int
+    gamma: Scalar
+
+    def __post_init__(self) -> None:
+        if self.iterations > _MOST_ITERATIONS:
+            raise UsageError(
+                f"steps={self.steps} needs {self.iterations} iterations, and the limit is "
+                f"{_MOST_ITERATIONS}. Raise num_envs or rollout_length."
+            )
+
+    @property
+    def steps_per_iteration(self) -> int:
+        return self.num_envs * self.rollout_length
+
+    @property
+    def iterations(self) -> int:
+        return -(-self.steps // self.steps_per_iteration)
+
+    def init(self, key: Array) -> LearnerState:
+        """Fresh networks and envs."""
+        key, env_key, objective_key, *network_keys = jax.random.split(key, 3 + len(self.networks))
+        obs, action = self.env.observation_space.zeros(), self.env.action_space.zeros()
+        networks = {
+            name: network.init(network_key, {"obs": obs, "action": action})
+            for (name, network), network_key in zip(
+                self.networks.items(), network_keys, strict=True
+            )
+        }
+        objective = self.objective.init(bind(self.networks, networks, {}, objective_key))
+        clock = jnp.zeros((), jnp.int32)
+        state = LearnerState(clock, key, networks, trees.strongly_typed(objective), None, ())
+        return self._start(state, env_key)
+
+    def policy(self, state: LearnerState) -> Policy:
+        """The actor as it stands."""
+        agent = acting(self.networks["actor"].agent, self.env.action_space)
+        return Policy(agent, state.networks["actor"].variables)
+
+    @abc.abstractmethod
+    def collect(self, state: LearnerState) -> tuple[LearnerState, Trajectory]:
+        """Act for `rollout_length` steps in every env."""
+
+    def update(self, state: LearnerState, trajectory: Trajectory) -> tuple[LearnerState, Metrics]:
+        """Learn from a trajectory, wherever it came from, and advance the clock."""
+        state, tallies = self._update(state, trajectory)
+        return state, metrics.resolve(tallies)
+
+    def step(self, state: LearnerState) -> tuple[LearnerState, Metrics]:
+        """One iteration. `episode_return` and the env's figures are NaN if no episode ended."""
+        return self.update(*self.collect(state))
+
+    def advance(self, state: LearnerState, iterations: int | Array) -> tuple[LearnerState, Metrics]:
+        """Several iterations, with their metrics combined. The count may be traced."""
+        # Jitted so that it is traced once, for its shapes and for the loop.
+        iterate = jax.jit(lambda state: self._update(*self.collect(state)))
+
+        def accumulate(_: int, sofar: tuple[LearnerState, Tallies]) -> tuple[LearnerState, Tallies]:
+            state, tallies = iterate(sofar[0])
+            return state, metrics.add(sofar[1], tallies)
+
+        nothing = metrics.zeros_like(jax.eval_shape(iterate, state)[1])
+        state, tallies = jax.lax.fori_loop(0, iterations, accumulate, (state, nothing))
+        return state, metrics.resolve(tallies)
+
+    def train(self, key: Array) -> tuple[LearnerState, Metrics]:
+        """`init` and every iteration, as one program.
+
+        Each metric is `[rows]`, with at most 200 rows however long the run. `iterations` says
+        exactly where each row ends, and `steps` says the same in float32.
+        """
+        per_row = math.ceil(self.iterations / METRIC_ROWS)
+
+        def row(state: LearnerState, _: None) -> tuple[LearnerState, Metrics]:
+            state, means = self.advance(state, jnp.minimum(per_row, self.iterations - state.clock))
+            steps = state.clock.astype(jnp.float32) * self.steps_per_iteration
+            return state, means | {"iterations": state.clock, "steps": steps}
+
+        return jax.lax.scan(row, self.init(key), length=math.ceil(self.iterations / per_row))
+
+    @abc.abstractmethod
+    def _start(self, state: LearnerState, key: Array) -> LearnerState:
+        """Fill in `episodes` and `memory`."""
+
+    @abc.abstractmethod
+    def _learn(
+        self, state: LearnerState, trajectory: Trajectory, key: Array
+    ) -> tuple[LearnerState, Tallies]:
+        """The loop's own part of `update`."""
+
+    def _update(self, state: LearnerState, trajectory: Trajectory) -> tuple[LearnerState, Tallies]:
+        key, learn_key = jax.random.split(state.key)
+        state, tallies = self._learn(state, trajectory, learn_key)
+        return state._replace(clock=state.clock + 1, key=key), trajectory.tallies() | tallies
+
+    def _fresh_episodes(self, state: LearnerState, key: Array) -> rollout.Episodes:
+        return rollout.start(self.env, self.policy(state), jax.random.split(key, self.num_envs))
+
+    def _roll_on(self, state: LearnerState, **options: Array) -> tuple[LearnerState, Trajectory]:
+        assert state.episodes is not None
+        key, rollout_key = jax.random.split(state.key)
+        episodes, trajectory = rollout.rollout(
+            self.env,
+            self.policy(state),
+            state.episodes,
+            rollout_key,
+            self.rollout_length,
+            **options,
+        )
+        return state._replace(key=key, episodes=episodes), trajectory
+
+    def _update_counts(self, clock: Array, updates: int) -> Array:
+        """Number this iteration's optimiser steps, modulo the periods so that none overflows."""
+        cycle = math.lcm(*(network.period for network in self.networks.values()))
+        return (clock % cycle) * (updates % cycle) + jnp.arange(updates, dtype=jnp.int32)
+
+    def _descend(
+        self,
+        states: NetworkStates,
+        minibatch: Batch,
+        carries: Mapping[str, PyTree],
+        key: Array,
+        count: Array,
+    ) -> tuple[NetworkStates, Tallies]:
+        return descend(self.networks, self.objective, states, minibatch, carries, key, count)
+
+
+def adapt_stats(states: NetworkStates, nets: Networks, batch: Batch) -> NetworkStates:
+    """Let every network's statistics, such as a normaliser's moments, see the batch."""
+
+    def adapted(name: str) -> PyTree:
+        net, state = nets[name], states[name]
+        if trees.is_empty(net.variables.stats):
+            return state
+        history = net.history(batch, action=batch["action"])
+        stats = net.agent.adapt(net.variables, history, batch["live"])
+        return state._replace(variables=state.variables._replace(stats=stats))
+
+    return {name: adapted(name) for name in states}

@@ -1,0 +1,124 @@
+"""One optimiser step for a set of named networks. Every loop descends through here."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import jax
+import optax
+from jax import Array
+
+from jaxrl.core import metrics, trees
+from jaxrl.core.agent import Agent, Named, Variables
+from jaxrl.core.metrics import Tallies
+from jaxrl.core.settings import Scalar
+from jaxrl.core.struct import PyTree
+from jaxrl.objectives import Batch, Networks, Objective
+from jaxrl.objectives.networks import BoundNetwork
+
+
+class NetworkState(NamedTuple):
+    variables: Variables
+    target_params: PyTree  # None without a tau
+    optimizer_state: PyTree
+
+
+@dataclasses.dataclass(frozen=True)
+class Network:
+    """An agent and how it is trained.
+
+    Attributes:
+        tau: keep target weights, and after each update set them to `τ new + (1 - τ) target`.
+        period: update on every `period`-th optimiser step.
+    """
+
+    agent: Agent
+    optimizer: optax.GradientTransformation
+    tau: Scalar | None = None
+    period: int = 1
+
+    def init(self, key: Array, inputs: Named) -> NetworkState:
+        variables = self.agent.init(key, inputs)
+        target = None if self.tau is None else variables.params
+        return trees.strongly_typed(
+            NetworkState(variables, target, self.optimizer.init(variables.params))
+        )
+
+    def apply_gradient(self, state: NetworkState, gradient: PyTree) -> NetworkState:
+        params, target = state.variables.params, state.target_params
+        updates, optimizer_state = self.optimizer.update(gradient, state.optimizer_state, params)
+        params = optax.apply_updates(params, updates)
+        if self.tau is not None:
+            target = optax.incremental_update(params, target, self.tau)
+        updated = NetworkState(state.variables._replace(params=params), target, optimizer_state)
+        return trees.cast_like(updated, state)
+
+
+NetworkStates = dict[str, NetworkState]
+
+
+def bind(
+    networks: Mapping[str, Network],
+    states: NetworkStates,
+    carries: Mapping[str, PyTree],
+    key: Array,
+) -> Networks:
+    """The networks as an objective sees them. One without an entry in `carries` has no memory."""
+    return Networks(
+        {
+            name: BoundNetwork(
+                network.agent,
+                states[name].variables,
+                jax.random.fold_in(key, index),
+                carries.get(name, ()),
+                states[name].target_params,
+            )
+            for index, (name, network) in enumerate(networks.items())
+        }
+    )
+
+
+def descend(
+    networks: Mapping[str, Network],
+    objective: Objective,
+    states: NetworkStates,
+    minibatch: Batch,
+    carries: Mapping[str, PyTree],
+    key: Array,
+    count: Array,
+) -> tuple[NetworkStates, Tallies]:
+    """Optimiser step number `count`. Networks of one period share one gradient computation."""
+    network_key, loss_key = jax.random.split(key)
+
+    def update(names: list[str], states: NetworkStates) -> tuple[NetworkStates, Tallies]:
+        nets = bind(networks, states, carries, network_key)
+
+        def loss(params: dict[str, PyTree]) -> tuple[Array, Tallies]:
+            trained = {name: nets[name].with_params(params[name]) for name in names}
+            return objective.loss(minibatch, Networks(nets | trained), loss_key, names)
+
+        gradients, tallies = jax.grad(loss, has_aux=True)({n: nets[n].params for n in names})
+        updated = {n: networks[n].apply_gradient(states[n], gradients[n]) for n in names}
+        return states | updated, tallies
+
+    tallies: Tallies = {}
+    trained = sorted(objective.trains)
+    for period in sorted({networks[name].period for name in trained}):
+        step = functools.partial(update, [n for n in trained if networks[n].period == period])
+        states, more = step(states) if period == 1 else when(count % period == 0, step, states)
+        tallies |= more
+    return states, tallies
+
+
+def when(
+    due: Array, step: Callable[[PyTree], tuple[PyTree, Tallies]], state: PyTree
+) -> tuple[PyTree, Tallies]:
+    """`step(state)` if `due`, else the same state and empty tallies.
+
+    Derive `due` from the clock alone. If it differs between the runs of a sweep, `vmap` turns the
+    branch into a select, and the step is paid for every time.
+    """
+    step = jax.jit(step)  # traced once, for its shapes and for the branch
+    nothing = metrics.zeros_like(jax.eval_shape(step, state)[1])
+    return jax.lax.cond(due, step, lambda state: (state, nothing), state)

@@ -1,0 +1,127 @@
+"""Soft actor-critic (Haarnoja et al. 2018; Christodoulou 2019 for discrete actions)."""
+
+import math
+
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from jaxrl import agents
+from jaxrl import objectives as obj
+from jaxrl.agents.features import centre_and_radius
+from jaxrl.agents.networks import Activation, Widths
+from jaxrl.core.agent import Agent, Named, Variables
+from jaxrl.core.env import Env
+from jaxrl.core.errors import UsageError
+from jaxrl.core.settings import Count, Fraction, NonNegative, Positive, Scalar, Whole, checked
+from jaxrl.core.spaces import Box, Discrete
+from jaxrl.core.struct import PyTree
+from jaxrl.learners import defaults
+from jaxrl.learners.off_policy import OffPolicy, UpdateRate, iteration_sizes
+from jaxrl.learners.optimization import Network
+
+
+class Temperature(Agent):
+    """α, as a multiple of its initial value: it stays positive, or stays 0 if it starts there."""
+
+    initial: float | Array
+
+    def init(self, key: Array, inputs: Named) -> Variables:
+        return Variables(params={"log_scale": jnp.zeros((), jnp.float32)})
+
+    def step(
+        self, variables: Variables, carry: PyTree, inputs: Named, key: Array
+    ) -> tuple[PyTree, Named]:
+        return carry, {"temperature": self.initial * jnp.exp(variables.params["log_scale"])}
+
+
+@checked(
+    agent=defaults.AGENT_SHORTHANDS,
+    optimizer=defaults.OPTIMIZER_SHORTHANDS,
+    objective=("reward_scale", "learn_temperature", "target_entropy"),
+)
+def sac(
+    env: Env,
+    *,
+    steps: Count = 20_000,
+    num_envs: Count = 1,
+    rollout_length: Count | None = None,
+    batch_size: Count = 256,
+    buffer_size: Count = 100_000,
+    warmup_steps: Whole = 1_000,
+    updates_per_step: UpdateRate = 1.0,
+    actor_period: Count = 1,
+    gamma: Fraction = 0.99,
+    tau: Fraction = 0.005,
+    temperature: NonNegative = 1.0,
+    normalize_obs: bool = False,
+    hidden: Widths = (64, 64),
+    activation: Activation = "relu",
+    agent: Agent | None = None,
+    critic: Agent | None = None,
+    reward_scale: Positive = 1.0,
+    learn_temperature: bool = True,
+    target_entropy: Scalar | None = None,
+    objective: obj.Objective | None = None,
+    learning_rate: NonNegative = 1e-3,
+    max_grad_norm: Positive | None = None,
+    anneal_to: Fraction = 1.0,
+    anneal_steps: Count | None = None,
+    optimizer: optax.GradientTransformation | None = None,
+) -> OffPolicy:
+    """Soft actor-critic with twin critics, for bounded continuous or for discrete actions.
+
+    `agent` is the actor up to its head, and `critic` the same for each critic. docs/learners.md
+    describes every setting.
+    """
+    space = env.action_space
+    if not isinstance(space, Box | Discrete):
+        raise UsageError(f"sac needs a Box or Discrete action space, not {space}. Use ppo or grpo.")
+    if objective is None:
+        terms = obj.soft_critic_loss(), obj.soft_actor_loss()
+        objective = obj.chain(obj.scale_rewards(reward_scale), *terms)
+        if learn_temperature:
+            target = _usual_entropy(space) if target_entropy is None else target_entropy
+            objective = obj.chain(objective, obj.temperature_loss(target))
+    start = defaults.observe(env, normalize_obs)
+    body = agent or defaults.default_agent(env, hidden, activation)
+    actor = agents.chain(start, body, agents.policy_head(space, squash=True))
+    if isinstance(space, Discrete):
+        q_network = agents.chain(critic or body, agents.linear((space.n,), "q"))
+    else:
+        joint = agents.chain(agents.append_action(space), agents.mlp(hidden, activation))
+        critic = critic or (agents.chain(agent, joint) if agent else joint)
+        q_network = agents.chain(critic, agents.linear((), "q"))
+    twins = agents.chain(start, agents.ensemble(q_network, 2, "q"))
+
+    rollout_length, updates = iteration_sizes(num_envs, rollout_length, updates_per_step)
+    schedule = anneal_steps or steps, num_envs * rollout_length
+
+    def trained(network: Agent, period: int, tau: Scalar | None = None) -> Network:
+        adam = defaults.adam(learning_rate, max_grad_norm, anneal_to, *schedule, updates / period)
+        return Network(network, optimizer or adam, tau, period)
+
+    return OffPolicy(
+        env=env,
+        networks={
+            "actor": trained(actor, actor_period),
+            "critic": trained(twins, 1, tau),
+            "temperature": trained(Temperature(temperature), actor_period),
+        },
+        objective=objective,
+        steps=steps,
+        num_envs=num_envs,
+        rollout_length=rollout_length,
+        batch_size=batch_size,
+        buffer_size=buffer_size,
+        warmup_steps=warmup_steps,
+        updates=updates,
+        gamma=gamma,
+    )
+
+
+def _usual_entropy(space: Box | Discrete) -> Scalar:
+    if isinstance(space, Discrete):
+        return 0.5 * math.log(space.n)
+    # -1 per dimension for actions in [-1, 1], moved so that the action's units do not matter.
+    return jnp.sum(jnp.log(centre_and_radius(space)[1]) - 1)

@@ -1,0 +1,144 @@
+"""A chain of parts, and the one place where losses are masked and aggregated."""
+
+import contextlib
+import dataclasses
+import itertools
+from collections.abc import Collection, Iterator
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl.core.errors import UsageError
+from jaxrl.core.metrics import Mean, Tallies
+from jaxrl.core.struct import PyTree
+from jaxrl.objectives.batch import Batch, MissingInputError
+from jaxrl.objectives.networks import Networks
+from jaxrl.objectives.parts import Term, Transform
+
+
+@dataclasses.dataclass(frozen=True)
+class Objective:
+    """Transforms, then terms. Build one with `chain`."""
+
+    parts: tuple[Transform | Term, ...]
+
+    @property
+    def transforms(self) -> list[Transform]:
+        return [part for part in self.parts if isinstance(part, Transform)]
+
+    @property
+    def terms(self) -> dict[str, Term]:
+        """By name, numbered where a name repeats."""
+        named: dict[str, Term] = {}
+        for part in self.parts:
+            if isinstance(part, Term):
+                named[f"{part.name}_{len(named)}" if part.name in named else part.name] = part
+        return named
+
+    @property
+    def trains(self) -> set[str]:
+        """The networks that some term trains."""
+        return {network for term in self.terms.values() for network in term.trains}
+
+    @property
+    def needs_sequences(self) -> bool:
+        return any(term.aggregation.needs_sequences for term in self.terms.values())
+
+    def init(self, nets: Networks) -> tuple[PyTree, ...]:
+        """The state of each transform."""
+        self._check(nets)
+        return tuple(part.init(nets) for part in self.transforms)
+
+    def prepare(
+        self, states: tuple[PyTree, ...], batch: Batch, nets: Networks, key: Array
+    ) -> tuple[tuple[PyTree, ...], Batch]:
+        """Apply the transforms in order."""
+        shape, next_states = batch["mask"].shape, []
+        for index, (part, state) in enumerate(zip(self.transforms, states, strict=True)):
+            with _blaming(part):
+                state, result = part.apply(state, batch, nets, jax.random.fold_in(key, index))
+            batch = _checked_result(part, batch, result, shape)
+            next_states.append(state)
+        return tuple(next_states), batch
+
+    def loss(
+        self, batch: Batch, nets: Networks, key: Array, training: Collection[str] | None = None
+    ) -> tuple[Array, Tallies]:
+        """The weighted sum of the terms, or of those that train a network in `training`.
+
+        All terms get the same key, so those that draw the same thing share the work.
+        """
+        constants = {
+            n: net.with_params(jax.lax.stop_gradient(net.params)) for n, net in nets.items()
+        }
+        total: Array = jnp.zeros((), jnp.float32)
+        tallies: Tallies = {}
+        for name, term in self.terms.items():
+            if training is not None and not set(term.trains) & set(training):
+                continue
+            with _blaming(term):
+                view = Networks(constants | {trained: nets[trained] for trained in term.trains})
+                result = term.loss(batch, view, key)
+                mask = batch[term.mask].astype(bool)
+            losses, figures = result if isinstance(result, tuple) else (result, {})
+            if jnp.shape(losses) != mask.shape:
+                raise UsageError(
+                    f"The term {name} must give one loss per sample, shape {mask.shape}, "
+                    f"but gave shape {jnp.shape(losses)}."
+                )
+            value = jnp.sum(jnp.where(mask, losses, 0) * term.aggregation.weights(mask))
+            total += term.weight * value
+            tallies[f"loss/{name}"] = Mean.of(value)
+            tallies |= {figure: Mean.of(x, mask) for figure, x in figures.items()}
+        return total, tallies
+
+    def _check(self, nets: Networks) -> None:
+        if not self.terms:
+            raise UsageError("The objective has no loss: add a term, such as clipped_surrogate().")
+        for before, after in itertools.pairwise(self.parts):
+            if isinstance(before, Term) and isinstance(after, Transform):
+                raise UsageError(
+                    f"{after.name} is a transform, so it runs before every term: "
+                    f"move it ahead of {next(iter(self.terms))} in the chain."
+                )
+        for term in self.terms.values():
+            with _blaming(term):
+                for name in term.trains:
+                    nets[name]
+
+
+def chain(*parts: Transform | Term | Objective) -> Objective:
+    """Join transforms, terms and other chains. Transforms come first and run in order."""
+    flat: list[Transform | Term] = []
+    for part in parts:
+        if not isinstance(part, Transform | Term | Objective):
+            raise UsageError(
+                f"{getattr(part, '__name__', part)!r} is not a part of an objective. Call a "
+                "built-in one, as in gae(); decorate your own with @term(...) or @transform."
+            )
+        flat += part.parts if isinstance(part, Objective) else [part]
+    return Objective(tuple(flat))
+
+
+@contextlib.contextmanager
+def _blaming(part: Transform | Term) -> Iterator[None]:
+    try:
+        yield
+    except MissingInputError as error:
+        raise MissingInputError(f"{part.name} lacks an input. {error}") from None
+
+
+def _checked_result(part: Transform, before: Batch, after: Batch, shape: tuple[int, ...]) -> Batch:
+    if not isinstance(after, dict) or not set(before) <= set(after):
+        raise UsageError(
+            f"The transform {part.name} must return the whole batch, as in batch | {{name: array}}."
+        )
+    for name, entry in after.items():
+        for leaf in map(jnp.shape, jax.tree.leaves(entry)):
+            if leaf and leaf[:2] != shape:
+                raise UsageError(
+                    f"The transform {part.name} wrote {name!r} with shape {leaf}, "
+                    f"but the batch is [T, B] = {shape}."
+                )
+    return Batch(after)

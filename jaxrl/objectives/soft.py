@@ -1,0 +1,77 @@
+"""The terms of soft actor-critic (Haarnoja et al. 2018, "SAC: Algorithms and Applications").
+
+They use three networks. `actor` writes `dist`. `critic` writes `q` for an ensemble of critics:
+`[critics]` for the input `action`, or `[critics, n]` if the actions are discrete. `temperature`
+writes α as `temperature`.
+"""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl.core.agent import Named
+from jaxrl.core.distributions import Categorical, Distribution, pick
+from jaxrl.core.settings import Scalar
+from jaxrl.objectives import maths
+from jaxrl.objectives.batch import Batch
+from jaxrl.objectives.networks import Networks
+from jaxrl.objectives.parts import Figures, Term
+
+
+def _temperature(batch: Batch, nets: Networks) -> Array:
+    return nets["temperature"](batch)["temperature"]
+
+
+def _entropy(dist: Distribution, key: Array) -> Array:
+    if isinstance(dist, Categorical):
+        return dist.entropy()
+    return -dist.log_prob(dist.sample(key))
+
+
+def _soft_value(
+    dist: Distribution, critic: Callable[..., Named], batch: Batch, alpha: Array, key: Array
+) -> Array:
+    """`E[min Q - α log π]`: exact over discrete actions, else from one reparameterised draw."""
+    if isinstance(dist, Categorical):
+        q = dist.expect(critic(batch)["q"].min(-2))
+    else:
+        q = critic(batch, action=dist.to_action(dist.sample(key)))["q"].min(-1)
+    return q + alpha * _entropy(dist, key)
+
+
+def soft_critic_loss() -> Term:
+    """Regress each critic on `r + γ E[min Q̄(s′, a′) - α log π(a′|s′)]`. Logs their mean as `q`."""
+
+    def loss(batch: Batch, nets: Networks, key: Array) -> tuple[Array, Figures]:
+        dist, critic = nets["actor"].next(batch)["dist"], nets["critic"]
+        future = _soft_value(dist, critic.target.next, batch, _temperature(batch, nets), key)
+        target = maths.td_target(batch["reward"], future, batch["terminated"], batch.discount)
+        if isinstance(dist, Categorical):
+            q = pick(critic(batch)["q"], batch["action"][..., None])
+        else:
+            q = critic(batch, action=batch["action"])["q"]
+        losses = maths.value_loss(q, jnp.broadcast_to(target[..., None], q.shape))
+        return losses.sum(-1), {"q": q.mean(-1)}
+
+    return Term("soft_critic_loss", loss, ("critic",))
+
+
+def soft_actor_loss() -> Term:
+    """`E[α log π(a|s) - min Q(s, a)]`, whose minimum is the policy softmax(Q / α)."""
+
+    def loss(batch: Batch, nets: Networks, key: Array) -> Array:
+        dist = nets["actor"](batch)["dist"]
+        return -_soft_value(dist, nets["critic"], batch, _temperature(batch, nets), key)
+
+    return Term("soft_actor_loss", loss, ("actor",))
+
+
+def temperature_loss(target_entropy: Scalar) -> Term:
+    """`α (entropy - target)`: α falls while the entropy is above the target. Logs both."""
+
+    def loss(batch: Batch, nets: Networks, key: Array) -> tuple[Array, Figures]:
+        alpha, entropy = _temperature(batch, nets), _entropy(nets["actor"](batch)["dist"], key)
+        return alpha * (entropy - target_entropy), {"temperature": alpha, "entropy": entropy}
+
+    return Term("temperature_loss", loss, ("temperature",))
