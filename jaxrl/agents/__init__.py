@@ -6,10 +6,11 @@ Networks read and write `features`, starting from the observation. A head turns 
 
 from jaxrl.agents.acting import acting, random_agent
 from jaxrl.agents.combinators import chain, ensemble, select, stateless
+from jaxrl.agents.dense import linear, mlp
 from jaxrl.agents.features import append_action, encode
-from jaxrl.agents.heads import linear, policy_head, value_head
+from jaxrl.agents.heads import policy_head, value_head
 from jaxrl.agents.job_scorer import job_scorer
-from jaxrl.agents.networks import cnn, from_flax, gru, lstm, mlp
+from jaxrl.agents.networks import cnn, from_flax, gru, lstm
 from jaxrl.agents.normalizer import normalizer
 from jaxrl.core.agent import Agent, History, Variables, unroll
 

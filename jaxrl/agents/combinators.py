@@ -28,7 +28,8 @@ class _Group(Agent):
         return {label: state for label, state in labelled if not trees.is_empty(state)}
 
     def gather_variables(self, variables: Sequence[Variables]) -> Variables:
-        return Variables(*(self.gather(kind) for kind in zip(*variables, strict=True)))
+        kinds = range(len(Variables._fields))
+        return Variables(*(self.gather([own[kind] for own in variables]) for kind in kinds))
 
     def each(
         self, variables: Variables, carry: PyTree, key: Array
@@ -77,9 +78,7 @@ class Chain(_Group):
         return self.gather(carries), writes
 
     def replay(self, variables: Variables, history: History) -> tuple[PyTree, Named]:
-        if trees.is_empty(variables.initial_carry):
-            return super().replay(variables, history)
-        # Member by member, so that only those with memory are scanned over time.
+        # Member by member: each uses its own whole-sequence form, and only those with memory scan.
         carries, writes = [], {}
         for member, own, seen in self.histories(variables, history):
             carry, written = member.replay(own, seen._replace(inputs=seen.inputs | writes))
@@ -102,8 +101,6 @@ class Chain(_Group):
 
 def chain(*agents: Agent) -> Agent:
     """Run agents in order. Each sees the inputs and all earlier writes; later writes overwrite."""
-    if not agents:
-        raise UsageError("chain() needs at least one agent.")
     parts = [agent.members if isinstance(agent, Chain) else (agent,) for agent in agents]
     return Chain(sum(parts, ()))
 
@@ -179,6 +176,11 @@ class Ensemble(_SideBySide):
     ) -> tuple[PyTree, Named]:
         carries, writes = self.step_members(variables, carry, inputs, key)
         return self.gather(carries), {self.output: jnp.stack([w[self.output] for w in writes])}
+
+    def replay(self, variables: Variables, history: History) -> tuple[PyTree, Named]:
+        parts = self.histories(variables, history)
+        carries, writes = zip(*(m.replay(own, seen) for m, own, seen in parts), strict=True)
+        return self.gather(carries), {self.output: jnp.stack([w[self.output] for w in writes], 2)}
 
 
 @checked()

@@ -2,14 +2,13 @@
 
 import math
 
-import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.agents.combinators import chain
-from jaxrl.agents.features import centre_and_radius, flatten
-from jaxrl.agents.networks import FlaxAgent, dense, from_flax
-from jaxrl.core.agent import Agent, Named, Variables
+from jaxrl.agents.dense import Dense, linear
+from jaxrl.agents.features import centre_and_radius
+from jaxrl.core.agent import Agent, History, Named, Variables
 from jaxrl.core.distributions import Categorical, Gaussian, MultiCategorical, TanhGaussian
 from jaxrl.core.env import action_mask
 from jaxrl.core.errors import UsageError
@@ -21,26 +20,12 @@ POLICY_GAIN = 0.01
 _LOG_STD_RANGE = (-10.0, 2.0)
 
 
-class Linear(nn.Module):
-    shape: tuple[int, ...]
-    gain: float
-
-    @nn.compact
-    def __call__(self, features: PyTree) -> Array:
-        return dense(math.prod(self.shape), self.gain)(flatten(features)).reshape(self.shape)
-
-
-def linear(shape: tuple[int, ...], writes: str, gain: float = 1.0) -> Agent:
-    """One dense layer that writes an array of this shape."""
-    return from_flax(Linear(shape, gain), writes=writes)
-
-
 def value_head() -> Agent:
     """Write a scalar `value`."""
     return linear((), "value")
 
 
-class Logits(FlaxAgent):
+class Logits(Dense):
     """A layer that stands aside if the network, like `job_scorer`, wrote `logits` itself."""
 
     def init(self, key: Array, inputs: Named) -> Variables:
@@ -50,6 +35,9 @@ class Logits(FlaxAgent):
         self, variables: Variables, carry: PyTree, inputs: Named, key: Array
     ) -> tuple[PyTree, Named]:
         return (carry, {}) if "logits" in inputs else super().step(variables, carry, inputs, key)
+
+    def replay(self, variables: Variables, history: History) -> tuple[PyTree, Named]:
+        return ((), {}) if "logits" in history.inputs else super().replay(variables, history)
 
 
 class CategoricalHead(Agent):
@@ -106,8 +94,8 @@ def policy_head(action_space: Space, *, squash: bool = False) -> Agent:
     tanh-Gaussian whose spread depends on it.
     """
     if isinstance(action_space, Discrete | MultiDiscrete):
-        layer = Linear((num_options(action_space),), POLICY_GAIN)
-        return chain(Logits(layer, writes="logits"), CategoricalHead(action_space))
+        layer = Logits((num_options(action_space),), writes="logits", gain=POLICY_GAIN)
+        return chain(layer, CategoricalHead(action_space))
     if not isinstance(action_space, Box) or action_space.dtype.kind != "f":
         raise UsageError(
             f"No policy fits the action space {action_space}. "

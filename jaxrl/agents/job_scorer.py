@@ -6,13 +6,18 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl.agents.dense import Activation, Widths, activation_function, initializer
 from jaxrl.agents.features import flatten
 from jaxrl.agents.heads import POLICY_GAIN
-from jaxrl.agents.networks import Activation, Widths, activation_function, dense, from_flax
+from jaxrl.agents.networks import from_flax
 from jaxrl.core.agent import Agent, Named
 from jaxrl.core.errors import UsageError
 from jaxrl.core.settings import Whole, checked
 from jaxrl.core.struct import PyTree
+
+
+def dense(width: int, gain: float = 1.0) -> nn.Dense:
+    return nn.Dense(width, kernel_init=initializer(gain))
 
 
 class JobScorer(nn.Module):

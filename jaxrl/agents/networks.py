@@ -1,4 +1,4 @@
-"""Flax modules as agents, and the standard networks."""
+"""Flax modules as agents, and the convolutional and recurrent networks."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,30 +8,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl.agents.dense import Activation, Widths, activation_function
 from jaxrl.agents.features import flatten, read
 from jaxrl.core.agent import Agent, Named, Variables
-from jaxrl.core.errors import UsageError, unknown_name
+from jaxrl.core.errors import UsageError
 from jaxrl.core.settings import Count, checked
 from jaxrl.core.struct import PyTree
-
-Activation = str | Callable[[Array], Array]
-Widths = tuple[Count, ...]
-
-_ACTIVATIONS = ("relu", "tanh", "silu", "swish", "gelu", "elu", "leaky_relu", "mish", "softplus")
-
-
-def activation_function(activation: Activation) -> Callable[[Array], Array]:
-    if callable(activation):
-        return activation
-    if activation not in _ACTIVATIONS:
-        raise unknown_name("activation", activation, _ACTIVATIONS)
-    return getattr(jax.nn, activation)
-
-
-def dense(width: int, gain: float = 1.0) -> nn.Dense:
-    """A layer whose outputs start with about `gain` times its inputs' spread."""
-    init = nn.initializers.variance_scaling(gain**2, "fan_in", "uniform")
-    return nn.Dense(width, kernel_init=init)
 
 
 class FlaxAgent(Agent):
@@ -85,24 +67,6 @@ def from_flax(module: nn.Module, *, reads: str = "features", writes: str = "feat
     if isinstance(module, nn.RNNCellBase):
         return RecurrentAgent(module, reads, writes)
     return FlaxAgent(module, reads, writes)
-
-
-class MLP(nn.Module):
-    hidden: tuple[int, ...]
-    activation: Callable[[Array], Array]
-
-    @nn.compact
-    def __call__(self, features: PyTree) -> Array:
-        x = flatten(features)
-        for width in self.hidden:
-            x = self.activation(dense(width)(x))
-        return x
-
-
-@checked()
-def mlp(hidden: Widths = (64, 64), activation: Activation = "tanh") -> Agent:
-    """Dense layers, each followed by the activation, over all the features as one vector."""
-    return from_flax(MLP(hidden, activation_function(activation)))
 
 
 class CNN(nn.Module):

@@ -17,7 +17,6 @@ from jaxrl.core import spaces, trees
 from jaxrl.core.env import Env, Step
 from jaxrl.core.errors import UsageError, unknown_name
 from jaxrl.core.settings import Count, NonNegative, Scalar, is_traced
-from jaxrl.core.struct import PyTree
 
 # Listed here, because importing Brax takes seconds.
 _NAMES = (

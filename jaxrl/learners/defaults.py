@@ -7,7 +7,7 @@ import optax
 from jax import Array
 
 from jaxrl import agents
-from jaxrl.agents.networks import Activation
+from jaxrl.agents.dense import Activation
 from jaxrl.core.agent import Agent
 from jaxrl.core.env import Env
 from jaxrl.core.settings import Scalar

@@ -3,7 +3,7 @@
 import optax
 
 from jaxrl import objectives as obj
-from jaxrl.agents.networks import Activation, Widths
+from jaxrl.agents.dense import Activation, Widths
 from jaxrl.core.agent import Agent
 from jaxrl.core.env import Env
 from jaxrl.core.errors import UsageError

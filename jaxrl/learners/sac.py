@@ -8,8 +8,8 @@ from jax import Array
 
 from jaxrl import agents
 from jaxrl import objectives as obj
+from jaxrl.agents.dense import Activation, Widths
 from jaxrl.agents.features import centre_and_radius
-from jaxrl.agents.networks import Activation, Widths
 from jaxrl.core.agent import Agent, Named, Variables
 from jaxrl.core.env import Env
 from jaxrl.core.errors import UsageError

@@ -1,0 +1,101 @@
+"""Dense layers, with a weight gradient that suits the CPU's matrix kernels."""
+
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl.agents.combinators import chain
+from jaxrl.agents.features import flatten, read
+from jaxrl.core.agent import Agent, History, Named, Variables
+from jaxrl.core.errors import unknown_name
+from jaxrl.core.settings import Count, checked
+from jaxrl.core.struct import PyTree
+
+Activation = str | Callable[[Array], Array]
+Widths = tuple[Count, ...]
+
+_ACTIVATIONS = ("relu", "tanh", "silu", "swish", "gelu", "elu", "leaky_relu", "mish", "softplus")
+
+
+def activation_function(activation: Activation) -> Callable[[Array], Array]:
+    if callable(activation):
+        return activation
+    if activation not in _ACTIVATIONS:
+        raise unknown_name("activation", activation, _ACTIVATIONS)
+    return getattr(jax.nn, activation)
+
+
+def initializer(gain: float) -> jax.nn.initializers.Initializer:
+    """Weights whose outputs start with about `gain` times their inputs' spread."""
+    return jax.nn.initializers.variance_scaling(gain**2, "fan_in", "uniform")
+
+
+@jax.custom_vjp
+def _batch_product(x: Array, kernel: Array) -> Array:
+    """`x @ kernel` for `[N, in]` samples. Not for a `vmap` over samples with shared weights."""
+    return x @ kernel
+
+
+def _batch_product_backward(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
+    x, kernel = saved
+    keep = jax.lax.optimization_barrier
+
+    # XLA folds the transpose of xᵀ @ gradient into the product, and on a CPU that form misses the
+    # fast kernels. Transposing the narrower side for real makes a whole update a quarter faster.
+    def transposing(x: Array, gradient: Array) -> Array:
+        if x.shape[1] <= gradient.shape[1]:
+            return keep(x.T) @ gradient
+        return keep(keep(gradient.T) @ x).T
+
+    for_kernel = jax.lax.platform_dependent(
+        x, gradient, cpu=transposing, default=lambda x, gradient: x.T @ gradient
+    )
+    return gradient @ kernel.T, for_kernel
+
+
+_batch_product.defvjp(lambda x, kernel: (x @ kernel, (x, kernel)), _batch_product_backward)
+
+
+class Dense(Agent):
+    shape: tuple[int, ...]
+    activation: Callable[[Array], Array] | None = None
+    writes: str = "features"
+    gain: float = 1.0
+
+    def init(self, key: Array, inputs: Named) -> Variables:
+        size = flatten(read(inputs)).size, math.prod(self.shape)
+        kernel = initializer(self.gain)(key, size, jnp.float32)
+        return Variables(params={"kernel": kernel, "bias": jnp.zeros(size[1], jnp.float32)})
+
+    def step(
+        self, variables: Variables, carry: PyTree, inputs: Named, key: Array
+    ) -> tuple[PyTree, Named]:
+        product = flatten(read(inputs)) @ variables.params["kernel"]
+        return carry, self._finish(product, variables, ())
+
+    def replay(self, variables: Variables, history: History) -> tuple[PyTree, Named]:
+        samples = jax.vmap(jax.vmap(flatten))(read(history.inputs))
+        samples = samples.reshape(history.first.size, -1).astype(jnp.float32)
+        product = _batch_product(samples, variables.params["kernel"])
+        return history.carry, self._finish(product, variables, history.first.shape)
+
+    def _finish(self, product: Array, variables: Variables, batch: tuple[int, ...]) -> Named:
+        output = product + variables.params["bias"]
+        output = output if self.activation is None else self.activation(output)
+        return {self.writes: output.reshape(batch + self.shape)}
+
+
+@checked()
+def linear(shape: tuple[int, ...], writes: str, gain: float = 1.0) -> Agent:
+    """One dense layer, without an activation, that writes an array of this shape."""
+    return Dense(shape, None, writes, gain)
+
+
+@checked()
+def mlp(hidden: Widths = (64, 64), activation: Activation = "tanh") -> Agent:
+    """Dense layers, each followed by the activation, over all the features as one vector."""
+    function = activation_function(activation)
+    return chain(*(Dense((width,), function) for width in hidden))
