@@ -2,13 +2,14 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxrl.core.agent import Agent, History, Named, Variables
-from jaxrl.core.distributions import Categorical, Distribution, MultiCategorical
-from jaxrl.core.env import action_mask
+from jaxrl.core.distributions import Distribution
+from jaxrl.core.env import random_action
 from jaxrl.core.errors import UsageError
-from jaxrl.core.spaces import Box, Discrete, MultiDiscrete, Space
+from jaxrl.core.spaces import Box, Space
 from jaxrl.core.struct import PyTree, Struct
 
 
@@ -32,12 +33,13 @@ class _Actions(Struct):
         return jnp.clip(action.reshape(self.low.shape), self.low, self.high).astype(self.low.dtype)
 
     def random(self, key: Array, obs: PyTree) -> PyTree:
-        space, mask = self.static_space, action_mask(obs)
-        if mask is not None and isinstance(space, Discrete):
-            return Categorical(jnp.zeros(mask.shape), mask).sample(key)
-        if mask is not None and isinstance(space, MultiDiscrete):
-            return MultiCategorical(jnp.zeros(mask.shape), tuple(space.nvec), mask).sample(key)
-        return (Box(self.low, self.high) if space is None else space).sample(key)
+        space = Box(self.low, self.high) if self.static_space is None else self.static_space
+        return random_action(space, obs, key)
+
+
+def _derive(key: Array, index: int) -> Array:
+    # A draw from `key` hashes the counters 0, 1, …, as fold_in does, so these count from the top.
+    return jax.random.fold_in(key, np.uint32(2**32 - 1 - index))
 
 
 class Acting(Agent):
@@ -53,8 +55,8 @@ class Acting(Agent):
     def step(
         self, variables: Variables, carry: PyTree, inputs: Named, key: Array
     ) -> tuple[PyTree, Named]:
-        # The network's parts fold their index into the key, which leaves it free for the draw.
-        carry, writes = self.network.step(variables, carry, inputs, jax.random.fold_in(key, 0))
+        # Keys that go unused cost nothing, so the usual case draws without deriving any.
+        carry, writes = self.network.step(variables, carry, inputs, _derive(key, 0))
         dist = writes.get("dist")
         if not isinstance(dist, Distribution):
             raise UsageError(
@@ -65,7 +67,7 @@ class Acting(Agent):
         action = self.actions.fit(dist.to_action(draw))
         if "epsilon" not in inputs:
             return carry, writes | {"action": action, "draw": draw, "log_prob": dist.log_prob(draw)}
-        coin_key, random_key = jax.random.split(jax.random.fold_in(key, 1))
+        coin_key, random_key = jax.random.split(_derive(key, 1))
         explore = jax.random.bernoulli(coin_key, inputs["epsilon"])
         random = self.actions.random(random_key, inputs["obs"])
         return carry, writes | {"action": jnp.where(explore, random, action)}

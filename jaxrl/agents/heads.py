@@ -47,17 +47,13 @@ class CategoricalHead(Agent):
         self, variables: Variables, carry: PyTree, inputs: Named, key: Array
     ) -> tuple[PyTree, Named]:
         logits, mask = inputs["logits"], action_mask(inputs["obs"])
-        shape = (num_options(self.space),)
+        shape = (self.space.num_options,)
         for name, array in (("logits", logits), ("action_mask", mask)):
             if array is not None and array.shape != shape:
                 raise UsageError(f"{name} has shape {array.shape}, but {self.space} needs {shape}.")
         if isinstance(self.space, Discrete):
             return carry, {"dist": Categorical(logits, mask)}
         return carry, {"dist": MultiCategorical(logits, tuple(self.space.nvec), mask)}
-
-
-def num_options(space: Discrete | MultiDiscrete) -> int:
-    return space.n if isinstance(space, Discrete) else sum(space.nvec)
 
 
 class GaussianHead(Agent):
@@ -94,7 +90,7 @@ def policy_head(action_space: Space, *, squash: bool = False) -> Agent:
     tanh-Gaussian whose spread depends on it.
     """
     if isinstance(action_space, Discrete | MultiDiscrete):
-        layer = Logits((num_options(action_space),), writes="logits", gain=POLICY_GAIN)
+        layer = Logits((action_space.num_options,), writes="logits", gain=POLICY_GAIN)
         return chain(layer, CategoricalHead(action_space))
     if not isinstance(action_space, Box) or action_space.dtype.kind != "f":
         raise UsageError(

@@ -9,8 +9,9 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxrl.core import trees
+from jaxrl.core.distributions import Categorical, MultiCategorical
 from jaxrl.core.errors import UsageError
-from jaxrl.core.spaces import Space
+from jaxrl.core.spaces import Discrete, MultiDiscrete, Space
 from jaxrl.core.struct import PyTree, Struct
 
 
@@ -73,6 +74,16 @@ def action_mask(obs: PyTree) -> Array | None:
     if isinstance(obs, Mapping) and "action_mask" in obs:
         return jnp.asarray(obs["action_mask"], bool)
     return None
+
+
+def random_action(space: Space, obs: PyTree, key: Array) -> PyTree:
+    """A uniformly random action among those that the observation allows."""
+    mask = action_mask(obs)
+    if mask is not None and isinstance(space, Discrete):
+        return Categorical(jnp.zeros(mask.shape), mask).sample(key)
+    if mask is not None and isinstance(space, MultiDiscrete):
+        return MultiCategorical(jnp.zeros(mask.shape), tuple(space.nvec), mask).sample(key)
+    return space.sample(key)
 
 
 def reset_env(env: Env, key: Array) -> tuple[PyTree, PyTree]:

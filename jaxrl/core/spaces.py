@@ -105,6 +105,11 @@ class Discrete(Space):
     def __post_init__(self) -> None:
         object.__setattr__(self, "n", coerce("n", self.n, Count))
 
+    @property
+    def num_options(self) -> int:
+        """The length of a mask, or of logits, over this space."""
+        return self.n
+
     def zeros(self) -> Array:
         return jnp.zeros((), self.dtype)
 
@@ -129,6 +134,11 @@ class MultiDiscrete(Space):
     @property
     def shape(self) -> tuple[int, ...]:
         return (len(self.nvec),)
+
+    @property
+    def num_options(self) -> int:
+        """The length of a mask, or of logits: each choice's options, one after another."""
+        return sum(self.nvec)
 
     def zeros(self) -> Array:
         return jnp.zeros(self.shape, self.dtype)

@@ -57,6 +57,7 @@ class Trajectory(NamedTuple):
             **{name: Mean.of(figure, done) for name, figure in self.info.items()},
             "episode_return": Mean.of(self.episode_return, done),
             "episode_length": Mean.of(self.episode_length, done),
+            "truncated": Mean.of(~self.terminated, done),
             "episodes": jnp.sum(done, dtype=jnp.int32),
             "live_steps": jnp.sum(self.live, dtype=jnp.int32),
         }

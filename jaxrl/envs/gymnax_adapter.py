@@ -32,6 +32,7 @@ class GymnaxEnv(Env):
     gymnax_env: ClassVar[Any]
     obs_spec: ClassVar[PyTree]
     id: ClassVar[str]
+    options: ClassVar[tuple[tuple[str, Any], ...]]
 
     max_steps: Count = 1
 
@@ -100,6 +101,8 @@ def make(name: str, /, **settings: Any) -> Env:
     fields = [field.name for field in dataclasses.fields(usual)]  # type: ignore[arg-type]
     constructor = inspect.signature(type(usual.gymnax_env)).parameters
     options = [option for option in constructor if option not in ("args", "kwargs")]
+    spelled = {known.lower(): known for known in fields + options}
+    settings = {k if k in fields else spelled.get(k.lower(), k): v for k, v in settings.items()}
     for setting in settings:
         if setting not in fields + options:
             raise unknown_name(f"{name} setting", setting, fields + options)
@@ -132,5 +135,6 @@ def _env_class(name: str, options: tuple[tuple[str, Any], ...]) -> type[GymnaxEn
         "gymnax_env": env,
         "obs_spec": jax.eval_shape(lambda: env.reset_env(jax.random.key(0), params)[0]),
         "id": name,
+        "options": options,
     }
     return type(name, (GymnaxEnv,), namespace)

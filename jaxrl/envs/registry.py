@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -38,11 +39,25 @@ def make(name: str, /, **settings: Any) -> Env:
     raise unknown_name("env", name, env_names())
 
 
+def describe(env: Env) -> tuple[str, dict[str, Any]] | None:
+    """The name and settings from which `make` rebuilds an env; None for a user's own."""
+    settings = dict(vars(env))
+    if isinstance(env, gymnax_adapter.GymnaxEnv):
+        return env.id, settings | dict(env.options)
+    if type(env) is brax_adapter.BraxEnv:
+        name, options = settings.pop("name"), settings.pop("options")
+        return f"brax/{name}", settings | dict(options)
+    return next(((name, settings) for name, own in _OWN.items() if type(env) is own), None)
+
+
 def import_object(path: str) -> Any:
     """The object that `my.module:name` stands for."""
     module_name, _, attribute = path.partition(":")
     if not all(part.isidentifier() for part in [*module_name.split("."), attribute]):
         raise UsageError(f"{path!r} must have the form my.module:factory, with dots for folders.")
+    # A stored config names what it imports, so it must not reach the likes of os:system.
+    if module_name.split(".")[0] in sys.stdlib_module_names:
+        raise UsageError(f"{path!r} is in Python's standard library. Name a module of your own.")
     try:
         module = importlib.import_module(module_name)
     except ModuleNotFoundError as error:

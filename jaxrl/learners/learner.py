@@ -12,6 +12,7 @@ from jax import Array
 
 from jaxrl.agents import acting
 from jaxrl.core import metrics, rollout, trees
+from jaxrl.core.agent import Agent
 from jaxrl.core.env import Env
 from jaxrl.core.errors import UsageError
 from jaxrl.core.metrics import Metrics, Tallies
@@ -92,10 +93,14 @@ class Learner(abc.ABC):
         state = LearnerState(clock, key, networks, trees.strongly_typed(objective), None, ())
         return self._start(state, env_key)
 
+    @property
+    def actor(self) -> Agent:
+        """The agent of every policy that this learner gives."""
+        return acting(self.networks["actor"].agent, self.env.action_space)
+
     def policy(self, state: LearnerState) -> Policy:
         """The actor as it stands."""
-        agent = acting(self.networks["actor"].agent, self.env.action_space)
-        return Policy(agent, state.networks["actor"].variables)
+        return Policy(self.actor, state.networks["actor"].variables)
 
     @abc.abstractmethod
     def collect(self, state: LearnerState) -> tuple[LearnerState, Trajectory]:
@@ -110,18 +115,9 @@ class Learner(abc.ABC):
         """One iteration. `episode_return` and the env's figures are NaN if no episode ended."""
         return self.update(*self.collect(state))
 
-    def advance(self, state: LearnerState, iterations: int | Array) -> tuple[LearnerState, Metrics]:
-        """Several iterations, with their metrics combined. The count may be traced."""
-        # Jitted so that it is traced once, for its shapes and for the loop.
-        iterate = jax.jit(lambda state: self._update(*self.collect(state)))
-
-        def accumulate(_: int, sofar: tuple[LearnerState, Tallies]) -> tuple[LearnerState, Tallies]:
-            state, tallies = iterate(sofar[0])
-            return state, metrics.add(sofar[1], tallies)
-
-        nothing = metrics.zeros_like(jax.eval_shape(iterate, state)[1])
-        state, tallies = jax.lax.fori_loop(0, iterations, accumulate, (state, nothing))
-        return state, metrics.resolve(tallies)
+    def iterate(self, state: LearnerState) -> tuple[LearnerState, Tallies]:
+        """`step`, with the metrics left as sums so that a loop can combine them."""
+        return self._update(*self.collect(state))
 
     def train(self, key: Array) -> tuple[LearnerState, Metrics]:
         """`init` and every iteration, as one program.
@@ -130,11 +126,18 @@ class Learner(abc.ABC):
         exactly where each row ends, and `steps` says the same in float32.
         """
         per_row = math.ceil(self.iterations / METRIC_ROWS)
+        iterate = jax.jit(self.iterate)  # traced once, for its shapes and for the loop
+
+        def accumulate(_: int, sofar: tuple[LearnerState, Tallies]) -> tuple[LearnerState, Tallies]:
+            state, tallies = iterate(sofar[0])
+            return state, metrics.add(sofar[1], tallies)
 
         def row(state: LearnerState, _: None) -> tuple[LearnerState, Metrics]:
-            state, means = self.advance(state, jnp.minimum(per_row, self.iterations - state.clock))
+            nothing = metrics.zeros_like(jax.eval_shape(iterate, state)[1])
+            count = jnp.minimum(per_row, self.iterations - state.clock)
+            state, tallies = jax.lax.fori_loop(0, count, accumulate, (state, nothing))
             steps = state.clock.astype(jnp.float32) * self.steps_per_iteration
-            return state, means | {"iterations": state.clock, "steps": steps}
+            return state, metrics.resolve(tallies) | {"iterations": state.clock, "steps": steps}
 
         return jax.lax.scan(row, self.init(key), length=math.ceil(self.iterations / per_row))
 

@@ -1,0 +1,46 @@
+"""Assemble the commands, and turn errors into messages and exit codes."""
+
+import logging
+import sys
+
+import typer
+
+import jaxrl
+from jaxrl.cli import inspecting, training
+from jaxrl.core.errors import UsageError
+
+app = typer.Typer(
+    help=jaxrl.__doc__,
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command("train")(training.train)
+app.command("eval")(inspecting.evaluate)
+app.command("list")(inspecting.list_names)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(jaxrl.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: bool = typer.Option(
+        False, "--version", callback=_show_version, is_eager=True, help="Show the version."
+    ),
+) -> None:
+    pass
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Exit with 2 after a user's mistake, and with 1 if the system or the training failed."""
+    logging.getLogger("absl").setLevel(logging.ERROR)  # Orbax's notes on its own workings
+    try:
+        app(arguments, prog_name="jaxrl")
+    except (UsageError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, UsageError) else 1)

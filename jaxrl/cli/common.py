@@ -1,0 +1,56 @@
+"""What the commands share: arguments, setting JAX up, and printing."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.table import Table
+
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Overrides = Annotated[
+    list[str] | None, typer.Argument(metavar="[NAME=VALUE]...", show_default=False)
+]
+Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Chooses the episodes.")]
+
+
+@contextlib.contextmanager
+def working() -> Iterator[None]:
+    """Set JAX up, and keep standard output for the result alone."""
+    import jax
+
+    # As with `python -m`, my.module:factory is looked for in the current folder too.
+    sys.path.append(os.getcwd())
+    chosen = "device_count" in os.environ.get("XLA_FLAGS", "") or jax.config.jax_num_cpu_devices > 0
+    if not chosen:
+        with contextlib.suppress(RuntimeError):  # called from a program that has started JAX
+            jax.config.update("jax_num_cpu_devices", _cores())
+    with contextlib.redirect_stdout(sys.stderr):
+        yield
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def print_json(result: Any) -> None:
+    from jaxrl.runs.folder import to_json
+
+    print(to_json(result))
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    table = Table(*columns, box=None, pad_edge=False, show_header=any(columns))
+    for row in rows:
+        table.add_row(*map(format_cell, row))
+    # A pipe gets whole lines, however long.
+    Console(markup=False, emoji=False, width=None if sys.stdout.isatty() else 10_000).print(table)
+
+
+def format_cell(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:,.1f}" if abs(value) >= 1000 else f"{value:.4g}"
+    return f"{value:,}" if type(value) is int else str(value)

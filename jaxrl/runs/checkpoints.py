@@ -1,0 +1,134 @@
+"""Orbax checkpoints, as flat dicts of host arrays, so that they open on any devices.
+
+Each is a folder named for its step count. Arrays are stored under their paths in the tree, with a
+checksum each; nothing is pickled.
+"""
+
+import dataclasses
+import logging
+import shutil
+import zlib
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+
+from jaxrl.core.errors import UsageError
+from jaxrl.core.struct import PyTree
+
+T = TypeVar("T")
+Notes = dict[str, Any]
+_log = logging.getLogger("jaxrl")
+
+
+class _DamagedError(Exception):
+    pass
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpoints:
+    folder: Path
+
+    def steps(self) -> list[int]:
+        """The step counts that have a checkpoint, newest first."""
+        found = [path.name for path in self.folder.glob("*")]
+        return sorted((int(name) for name in found if name.isdecimal()), reverse=True)
+
+    def save(self, steps: int, tree: PyTree, notes: Notes, keep: int) -> None:
+        """Add a checkpoint whole or not at all, and only then drop the oldest."""
+        arrays = {name: np.asarray(leaf) for name, leaf in _named(tree).items() if leaf.size}
+        checksums = {name: _checksum(array) for name, array in arrays.items()}
+        partial = self.folder.absolute() / "partial"
+        try:
+            shutil.rmtree(partial, ignore_errors=True)
+            partial.mkdir(parents=True)
+            metadata = {"checksums": checksums, "notes": notes}
+            _checkpointer().save(partial / "new", arrays, custom_metadata=metadata)
+            # Any that are not older were passed over as damaged.
+            for stale in [n for n in self.steps() if n >= steps]:
+                (self.folder / str(stale)).rename(partial / str(stale))
+            (partial / "new").rename(self.folder / str(steps))
+            for old in self.steps()[keep:]:
+                (self.folder / str(old)).rename(partial / str(old))
+        except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
+            cause = str(error).split(" [")[0]
+            raise OSError(
+                f"Could not save a checkpoint in {self.folder} ({cause}). Earlier checkpoints are "
+                "intact: free some space, then run the same command to continue."
+            ) from error
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+
+    def restore(self, template: T) -> tuple[T, Notes]:
+        """The newest sound checkpoint. The template may name only a part."""
+        for steps in self.steps():
+            try:
+                return _read(self.folder.absolute() / str(steps), template)
+            except _DamagedError as error:
+                _log.warning(
+                    "The checkpoint %s is damaged (%s); falling back to the one before.",
+                    self.folder / str(steps),
+                    error,
+                )
+        if self.steps():
+            raise UsageError(
+                f"Every checkpoint in {self.folder} is damaged. Restore the folder from a backup, "
+                "or move it away to start again."
+            )
+        raise UsageError(f"{self.folder} holds no checkpoint yet.")
+
+
+def _checkpointer() -> ocp.Checkpointer:
+    # Each process reads for itself and one writes for all, so Orbax must not wait for the others.
+    me = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(primary_host=me, active_processes={me})
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)
+
+
+def _named(tree: PyTree) -> dict[str, Any]:
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="."): leaf
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }
+
+
+def _checksum(array: np.ndarray) -> int:
+    return zlib.crc32(array.tobytes())
+
+
+def _read(path: Path, template: T) -> tuple[T, Notes]:
+    checkpointer = _checkpointer()
+    try:
+        metadata = checkpointer.metadata(path).custom_metadata
+        checksums, notes = metadata["checksums"], metadata["notes"]
+    except Exception as error:  # Orbax raises many kinds for a file that is cut short or missing
+        raise _DamagedError("its index is unreadable") from error
+    wanted = _named(template)
+    stored = [name for name, leaf in wanted.items() if leaf.size]
+    if missing := [name for name in stored if name not in checksums]:
+        raise UsageError(f"{path} has no {missing[0]}: it was saved with another agent or learner.")
+    try:
+        as_numpy = {name: ocp.RestoreArgs(restore_type=np.ndarray) for name in stored}
+        request = ocp.args.PyTreeRestore(dict.fromkeys(stored, 0), as_numpy, partial_restore=True)
+        arrays = checkpointer.restore(path, request) if stored else {}
+    except Exception as error:
+        raise _DamagedError("its arrays are unreadable") from error
+    if wrong := [name for name in stored if _checksum(arrays[name]) != checksums[name]]:
+        raise _DamagedError(f"{wrong[0]} fails its checksum")
+    leaves = [_as_leaf(path, name, arrays.get(name), like) for name, like in wanted.items()]
+    return jax.tree.unflatten(jax.tree.structure(template), leaves), notes
+
+
+def _as_leaf(path: Path, name: str, array: np.ndarray | None, like: Any) -> Any:
+    if array is None:  # Orbax cannot hold an empty array
+        return np.zeros(like.shape, like.dtype)
+    leaf = np.asarray(array, like.dtype)
+    if leaf.shape != like.shape:
+        raise UsageError(
+            f"{name} has shape {leaf.shape} in {path}, but {like.shape} is needed: "
+            "it was saved with another agent or env."
+        )
+    return leaf

@@ -1,0 +1,141 @@
+"""Configs as text: `name=value` overrides and YAML files.
+
+In memory a config is one flat dict whose keys are those of the command line: `learner`, `env`,
+`env.gravity`, `learning_rate`, `seed`. Files nest the dotted ones.
+"""
+
+import io
+import re
+from collections.abc import Iterable, Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+import jaxrl
+from jaxrl.core.errors import UsageError
+
+Config = dict[str, Any]
+
+FORMAT = 1
+OWN_OBJECT = "<object>"  # stands in a stored config for a Python object; code is never stored
+_MOST_BYTES = 2**18
+_MOST_NESTING = 8
+_LIBRARIES = ("jax", "flax", "optax", "gymnax", "brax", "orbax-checkpoint")
+
+
+def section(config: Config, name: str) -> Config:
+    """The `name.…` entries, without that prefix."""
+    return {k.removeprefix(f"{name}."): v for k, v in config.items() if k.startswith(f"{name}.")}
+
+
+def flatten(nested: Mapping[str, Any]) -> Config:
+    """`{"env": {"name": n, "gravity": g}}` as `{"env": n, "env.gravity": g}`."""
+    flat: Config = {}
+    for name, value in nested.items():
+        entries = {str(name): value}
+        if isinstance(value, Mapping):
+            entries = {f"{name}.{inner}": x for inner, x in flatten(value).items()}
+        for key, entry in entries.items():
+            _put(flat, "env" if key == "env.name" else key, entry)
+    return flat
+
+
+def _put(config: Config, name: str, value: Any) -> None:
+    if name in config:
+        raise UsageError(f"{name} is given twice, as {config[name]!r} and {value!r}. Keep one.")
+    config[name] = value
+
+
+def split_overrides(overrides: Iterable[str]) -> dict[str, str]:
+    """Each `name=value`, with the value still as text."""
+    texts: Config = {}
+    for override in overrides:
+        name, equals, text = (part.strip() for part in override.partition("="))
+        if not (name and equals and text):
+            raise UsageError(
+                f"{override!r} must have the form name=value, without spaces: hidden=[64,64]."
+            )
+        _put(texts, name, text)
+    return texts
+
+
+def parse_value(name: str, text: str) -> Any:
+    """A value as typed: YAML, with Python's `None` and `(1, 2)` too."""
+    if re.fullmatch(r"\(.*\)", text):
+        text = f"[{text[1:-1]}]"
+    value = _parse(f"value: {text}".encode(), f"{name}={text}")["value"]
+    return None if value == "None" else value
+
+
+def parse_overrides(overrides: Iterable[str]) -> Config:
+    return flatten({k: parse_value(k, text) for k, text in split_overrides(overrides).items()})
+
+
+def read_yaml(path: Path) -> Any:
+    try:
+        with path.open("rb") as file:
+            return _parse(file.read(_MOST_BYTES + 1), str(path))
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def _parse(data: bytes, source: str) -> Any:
+    if len(data) > _MOST_BYTES:
+        raise UsageError(f"{source[:200]} is over {_MOST_BYTES // 1024} KiB, too big for a config.")
+    try:
+        depth = 0
+        for event in yaml.parse(data, yaml.SafeLoader):
+            depth += isinstance(event, yaml.CollectionStartEvent)
+            depth -= isinstance(event, yaml.CollectionEndEvent)
+            if depth > _MOST_NESTING:
+                raise UsageError(f"{source[:200]} nests deeper than {_MOST_NESTING} levels.")
+        # Left unresolved, `${…}` stays text.
+        return OmegaConf.to_container(OmegaConf.load(io.BytesIO(data)), resolve=False)
+    except (yaml.YAMLError, OmegaConfBaseException, OSError, RecursionError) as error:
+        problem = " ".join(str(error).split()).replace('in "<file>", ', "at ")
+        raise UsageError(f"{source} is not valid YAML: {problem}") from None
+
+
+def read_config(path: Path) -> Config:
+    """A YAML file as a config. Names may be in any letter case, with `-` for `_`."""
+    nested = read_yaml(path)
+    if not isinstance(nested, dict) or not any(nested.values()):
+        raise UsageError(f"{path} must hold lines of the form `name: value`, as in `learner: ppo`.")
+    config: Config = {}
+    for name, value in flatten(nested).items():
+        name = name.strip().lower().replace("-", "_")
+        if not name.startswith("versions."):
+            _put(config, "env" if name == "env.name" else name, None if value == "None" else value)
+    if config.get("format", FORMAT) not in range(1, FORMAT + 1):
+        raise UsageError(
+            f"{path} has format {config['format']!r}, and jaxrl {jaxrl.__version__} reads up to "
+            f"format {FORMAT}. Upgrade jaxrl."
+        )
+    return config
+
+
+def storable(value: Any) -> Any:
+    """A value as YAML holds it."""
+    if isinstance(value, list | tuple):
+        return [storable(item) for item in value]
+    if isinstance(value, Path):
+        return str(value)
+    if hasattr(value, "__array__"):
+        return np.asarray(value).tolist()
+    return value if isinstance(value, bool | int | float | str | None) else OWN_OBJECT
+
+
+def to_yaml(config: Config) -> str:
+    """The text of `config.yaml`: the config, its format and the versions that ran it."""
+    nested: Config = {"format": FORMAT}
+    for name, value in config.items():
+        group, _, inner = ("env.name" if name == "env" else name).partition(".")
+        target = nested.setdefault(group, {}) if inner else nested
+        target[inner or group] = storable(value)
+    versions = {"jaxrl": jaxrl.__version__} | {name: version(name) for name in _LIBRARIES}
+    return OmegaConf.to_yaml(nested | {"versions": versions})

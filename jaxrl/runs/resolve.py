@@ -1,0 +1,131 @@
+"""From what was asked for to a complete, checked config: defaults, a preset, a file, overrides."""
+
+import dataclasses
+import functools
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from jaxrl.core.env import Env
+from jaxrl.core.errors import UsageError, unknown_name
+from jaxrl.core.settings import Count, Range, coerce
+from jaxrl.core.struct import Struct
+from jaxrl.envs.registry import describe, env_names
+from jaxrl.runs import build
+from jaxrl.runs.config import Config, flatten, read_config, read_yaml, section, storable
+
+_PRESETS = Path(__file__).parent / "presets"
+Seed = Annotated[int, Range(0, 2**31 - 1)]
+
+
+class Options(Struct):
+    """The settings of a run that are not the learner's or the env's; see docs/runs.md."""
+
+    seed: Seed = 0
+    eval_episodes: Count = 128
+    eval_steps: Count | None = None
+    eval_every: Count | None = None
+    checkpoint_every: Count | None = None
+    log_every: Count | None = None
+    keep_checkpoints: Annotated[int, Range(2)] = 3
+    init_from: str | None = None
+    devices: Count | Literal["all"] | None = None
+
+    @staticmethod
+    def of(config: Config) -> "Options":
+        return Options(**{name: config[name] for name in _OPTIONS if name in config})
+
+
+_OPTIONS = {field.name: field.default for field in dataclasses.fields(Options)}  # type: ignore[arg-type]
+
+
+@functools.cache
+def presets(learner: str) -> dict[str, Config]:
+    """The tuned settings that ship for a learner, by env."""
+    path = _PRESETS / f"{learner}.yaml"
+    return read_yaml(path) if path.exists() else {}
+
+
+def gather(source: str | os.PathLike[str], env: Any, overrides: Config) -> list[Config]:
+    """The layers of a request: a learner's name or a YAML file, then the env and overrides."""
+    given = flatten({"env": env} | overrides if env is not None else overrides)
+    if isinstance(given.get("env"), Env):
+        given = _by_name(given["env"]) | {k: v for k, v in given.items() if k != "env"}
+    if isinstance(given.get("init_from"), os.PathLike):
+        given["init_from"] = os.fspath(given["init_from"])
+    path = Path(source)
+    if source in build.LEARNERS or not (path.suffix or path.exists()):
+        return [{"learner": source}, given]
+    stored = read_config(path / "config.yaml" if path.is_dir() else path)
+    for name, known in (("learner", lambda: build.LEARNERS), ("env", env_names)):
+        if isinstance(stored.get(name), str) and ":" not in stored[name]:
+            spelled = {option.lower(): option for option in known()}
+            stored[name] = spelled.get(stored[name].lower(), stored[name])
+    if "env" in given and stored.get("env") not in (given["env"], build.OWN_OBJECT, None):
+        stored = {k: v for k, v in stored.items() if not k.startswith("env.")}
+    return [stored, given]
+
+
+def _by_name(env: Env) -> Config:
+    description = describe(env)
+    if description is None:
+        return {"env": env}
+    return flatten({"env": {"name": description[0], **description[1]}})
+
+
+def resolve(layers: list[Config]) -> Config:
+    """Merge layers over the preset and the defaults. Later layers win."""
+    asked = {name: value for layer in layers for name, value in layer.items()}
+    for name, example in (("learner", "ppo"), ("env", "CartPole-v1")):
+        if asked.get(name) is None:
+            raise UsageError(f"No {name} was given. Name one, such as {example}.")
+    learner, parameters = asked["learner"], build.learner_parameters(asked["learner"])
+    known = ["learner", "env", "preset", "format", *parameters, *_OPTIONS]
+    for name in asked:
+        if name not in known and not name.startswith("env."):
+            raise unknown_name(f"{learner} setting", name, [*known, *_env_settings(asked["env"])])
+
+    config = {"learner": learner, "env": asked["env"]}
+    config |= {name: parameter.default for name, parameter in parameters.items()} | _OPTIONS
+    # A stored config is complete, so a later release's presets must not reach it.
+    wants_preset = coerce("preset", asked.get("preset", "format" not in asked), bool)
+    preset = presets(learner).get(asked["env"], {}) if isinstance(asked["env"], str) else {}
+    for layer in [preset if wants_preset else {}, *layers]:
+        replaced = build.replaced_shorthands(learner, layer)
+        config = {name: value for name, value in config.items() if name not in replaced} | layer
+    config = {name: value for name, value in config.items() if name not in ("preset", "format")}
+    Options.of(config)
+    return config
+
+
+def with_env_defaults(config: Config, env: Env) -> Config:
+    """The config with every setting of a built-in env spelled out."""
+    if isinstance(config["env"], str) and ":" not in config["env"]:
+        return {"learner": config["learner"]} | _by_name(env) | config
+    return config
+
+
+def catalogue() -> dict[str, list[str]]:
+    """The names that a config may use."""
+    return {
+        "learners": list(build.LEARNERS),
+        "agents": list(build.AGENTS),
+        "envs": env_names(),
+        "presets": [f"{learner} {env}" for learner in build.LEARNERS for env in presets(learner)],
+    }
+
+
+def defaults(name: str) -> Config:
+    """The settings of a learner or an env, with their defaults."""
+    if name in build.LEARNERS:
+        parameters = build.learner_parameters(name)
+        return {setting: parameter.default for setting, parameter in parameters.items()} | _OPTIONS
+    if ":" not in name and name not in env_names():
+        raise unknown_name("learner or env", name, [*build.LEARNERS, *env_names()])
+    return _env_settings(name)
+
+
+def _env_settings(name: str | Env) -> Config:
+    env = build.make_env({"env": name})
+    settings = section(_by_name(env), "env") or vars(env)
+    return {f"env.{setting}": storable(value) for setting, value in settings.items()}
