@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxrl import agents, distributions, envs, learners, objectives, spaces
+    from jaxrl import agents, distributions, envs, learners, objectives, runs, spaces
     from jaxrl.core.agent import Agent
     from jaxrl.core.check import check_env
     from jaxrl.core.env import Env, Step
@@ -13,7 +13,9 @@ if TYPE_CHECKING:
     from jaxrl.core.policy import Policy
     from jaxrl.core.trajectory import Trajectory
     from jaxrl.envs import make
-    from jaxrl.learners import grpo, ppo, sac
+    from jaxrl.learners.grpo import grpo
+    from jaxrl.learners.ppo import ppo
+    from jaxrl.learners.sac import sac
     from jaxrl.runs import load, run
 
 __version__ = "0.1.0"
@@ -38,12 +40,13 @@ __all__ = [
     "objectives",
     "ppo",
     "run",
+    "runs",
     "sac",
     "spaces",
 ]
 
 # Names are imported on first use, so that `jaxrl --help` does not wait for JAX.
-_PACKAGES = ("agents", "distributions", "envs", "learners", "objectives", "spaces")
+_PACKAGES = ("agents", "distributions", "envs", "learners", "objectives", "runs", "spaces")
 _HOMES = {
     "Agent": "core.agent",
     "Env": "core.env",

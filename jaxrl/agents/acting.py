@@ -60,7 +60,7 @@ class Acting(Agent):
         dist = writes.get("dist")
         if not isinstance(dist, Distribution):
             raise UsageError(
-                f"acting() needs an agent that writes 'dist', but this one writes {sorted(writes)}. "
+                f"acting() needs an agent that writes 'dist', not only {sorted(writes)}. "
                 "End it with policy_head(action_space)."
             )
         draw = dist.mode() if inputs.get("greedy", False) else dist.sample(key)

@@ -23,9 +23,9 @@ class _Group(Agent):
     def labels(self) -> list[str]:
         return [f"{index}_{member.name}" for index, member in enumerate(self.members)]
 
-    def gather(self, states: Sequence[PyTree]) -> dict[str, PyTree]:
+    def gather(self, states: Sequence[PyTree]) -> PyTree:
         labelled = zip(self.labels, states, strict=True)
-        return {label: state for label, state in labelled if not trees.is_empty(state)}
+        return {label: state for label, state in labelled if not trees.is_empty(state)} or ()
 
     def gather_variables(self, variables: Sequence[Variables]) -> Variables:
         kinds = range(len(Variables._fields))
@@ -70,7 +70,7 @@ class Chain(_Group):
     def step(
         self, variables: Variables, carry: PyTree, inputs: Named, key: Array
     ) -> tuple[PyTree, Named]:
-        carries, writes = [], {}
+        carries, writes = [], Named()
         for member, own, own_carry, own_key in self.each(variables, carry, key):
             own_carry, written = member.step(own, own_carry, inputs | writes, own_key)
             carries.append(own_carry)
@@ -79,7 +79,7 @@ class Chain(_Group):
 
     def replay(self, variables: Variables, history: History) -> tuple[PyTree, Named]:
         # Member by member: each uses its own whole-sequence form, and only those with memory scan.
-        carries, writes = [], {}
+        carries, writes = [], Named()
         for member, own, seen in self.histories(variables, history):
             carry, written = member.replay(own, seen._replace(inputs=seen.inputs | writes))
             carries.append(carry)
@@ -96,7 +96,7 @@ class Chain(_Group):
             if len(stats) == len(variables.stats):
                 break
             inputs = inputs | member.replay(own, seen)[1]
-        return stats
+        return stats or ()
 
 
 def chain(*agents: Agent) -> Agent:
@@ -128,7 +128,7 @@ class Select(_SideBySide):
         carries, (decision, *offers) = self.step_members(variables, carry, inputs, key)
         if "choice" not in decision and "action" not in decision:
             raise UsageError(
-                f"A chooser must write 'choice' or 'action', but this one writes {sorted(decision)}."
+                f"A chooser must write 'choice' or 'action', not only {sorted(decision)}."
             )
         choice = jnp.asarray(decision.get("action", decision.get("choice")), jnp.int32)
         kept = [carries[0]]

@@ -34,7 +34,7 @@ class Encode(Agent):
     ) -> tuple[PyTree, Named]:
         leaves, structure = jax.tree.flatten(inputs["obs"])
         encoded = [_encode(jnp.asarray(x), n) for x, n in zip(leaves, self.choices, strict=True)]
-        return carry, {"features": structure.unflatten(encoded)}
+        return carry, {"features": jax.tree.unflatten(structure, encoded)}
 
 
 def _encode(x: Array, choices: tuple[int, ...]) -> Array:

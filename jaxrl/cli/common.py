@@ -24,7 +24,8 @@ def working() -> Iterator[None]:
 
     # As with `python -m`, my.module:factory is looked for in the current folder too.
     sys.path.append(os.getcwd())
-    chosen = "device_count" in os.environ.get("XLA_FLAGS", "") or jax.config.jax_num_cpu_devices > 0
+    count = jax.config.values["jax_num_cpu_devices"]
+    chosen = count > 0 or "device_count" in os.environ.get("XLA_FLAGS", "")
     if not chosen:
         with contextlib.suppress(RuntimeError):  # called from a program that has started JAX
             jax.config.update("jax_num_cpu_devices", _cores())

@@ -54,7 +54,7 @@ def _declaration_faults(env: Env) -> Iterator[str]:
     if limit is not None and not (isinstance(limit, int | np.integer) and limit > 0):
         yield f"max_steps must be a positive integer, or None if endless, not {limit!r}."
     try:
-        hash(jax.tree.structure(env).node_data())
+        hash(trees.structure(env).node_data())
     except TypeError as error:
         yield f"A static field is not hashable ({error}). Use a tuple, or annotate it Array."
 
@@ -96,13 +96,12 @@ def _shape_faults(env: Env, state: PyTree, obs: PyTree, after: PyTree, step: Ste
         ("obs", trees.differences(declared, step.obs, "observation_space", "step")),
     ):
         yield from (f"{subject}{phrase}: the shape and dtype must agree." for phrase in difference)
-    wanted = {"reward": "fi", "terminated": "b", "truncated": "b", "duration": "fi"}
-    for name, kinds in wanted.items():
-        value = getattr(step, name)
+    for name in ("reward", "terminated", "truncated", "duration"):
+        value, is_flag = getattr(step, name), name in ("terminated", "truncated")
         if getattr(value, "shape", None) != ():
             yield f"{name} has shape {getattr(value, 'shape', None)} but must be a scalar."
-        elif value.dtype.kind not in kinds:
-            yield f"{name} has dtype {value.dtype} but must be {'bool' if kinds == 'b' else 'float'}."
+        elif (value.dtype == bool) != is_flag:
+            yield f"{name} has dtype {value.dtype} but must be {'bool' if is_flag else 'float'}."
     if not isinstance(step.info, Mapping):
         yield "info must be a dict."
     actions = env.action_space

@@ -121,7 +121,7 @@ def step_env(env: Env, key: Array, state: PyTree, action: PyTree) -> tuple[PyTre
 def _as_declared(env: Env, obs: PyTree) -> PyTree:
     declared = env.observation_space.zeros()
     obs = jax.tree.map(jnp.asarray, obs)
-    if jax.tree.structure(obs) == jax.tree.structure(declared):
+    if trees.structure(obs) == trees.structure(declared):
         obs = trees.cast_like(obs, declared)
     _refuse(env, "obs", trees.differences(declared, obs, "observation_space", "the env's output"))
     return obs

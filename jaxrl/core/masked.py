@@ -10,9 +10,9 @@ from jaxrl.core import trees
 
 
 class Moments(NamedTuple):
-    count: Array
+    size: Array
     mean: Array
-    variance: Array  # divided by the count
+    variance: Array  # divided by the size
 
 
 def masked_count(mask: Array) -> Array:
@@ -42,8 +42,8 @@ def masked_moments(x: Array, mask: Array) -> Moments:
 
 def merge_moments(a: Moments, b: Moments) -> Moments:
     """The moments of two samples together (Chan, Golub and LeVeque's update)."""
-    count = a.count + b.count
-    share = b.count / jnp.maximum(count, 1)
+    count = a.size + b.size
+    share = b.size / jnp.maximum(count, 1)
     gap = b.mean - a.mean
     variance = (1 - share) * (a.variance + share * jnp.square(gap)) + share * b.variance
     return Moments(count, a.mean + share * gap, variance)

@@ -41,7 +41,7 @@ def take_step(
     env: Env, policy: Policy, now: Episodes, env_keys: Array, action_keys: Array, **options: Any
 ) -> tuple[Episodes, Trajectory]:
     """One step of every env, without reset. The trajectory is a single `[B, ...]` row."""
-    act = jax.vmap(functools.partial(policy.step, **options))
+    act = jax.vmap(lambda carry, obs, key: policy.step(carry, obs, key, **options))
     carry, writes = act(now.carry, now.obs, action_keys)
     env_state, step = jax.vmap(functools.partial(step_env, env))(
         env_keys, now.env_state, writes["action"]

@@ -42,7 +42,7 @@ def field_annotations(cls: type) -> dict[str, Any]:
     """Each field's annotation, with postponed ones evaluated."""
     modules = [vars(sys.modules[c.__module__]) for c in cls.__mro__ if c.__module__ in sys.modules]
     # A name that is local to a function cannot be looked up; such a field is static and unchecked.
-    unresolved = collections.defaultdict(lambda: Any, Array=Array)
+    unresolved: dict[str, Any] = collections.defaultdict(lambda: Any, Array=Array)
     scope = collections.ChainMap(*modules, vars(builtins), unresolved)
     annotations = {
         field.name: eval(field.type, {}, scope) if isinstance(field.type, str) else field.type

@@ -1,10 +1,17 @@
 """Small operations on pytrees of arrays."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.core.struct import PyTree
+
+
+def structure(tree: PyTree) -> Any:
+    """`jax.tree.structure`, whose result type checkers cannot resolve."""
+    return jax.tree.structure(tree)
 
 
 def where(condition: Array, on_true: PyTree, on_false: PyTree) -> PyTree:
@@ -52,7 +59,7 @@ def differences(first: PyTree, second: PyTree, first_name: str, second_name: str
         for path in a | b
         if a.get(path) != b.get(path)
     ]
-    structures = jax.tree.structure(first), jax.tree.structure(second)
+    structures = structure(first), structure(second)
     if not found and structures[0] != structures[1]:
         return [f" is {structures[0]} in {first_name} but {structures[1]} in {second_name}"]
     return found

@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import inspect
 import io
+import warnings
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -106,7 +107,7 @@ def names() -> list[str]:
 
 def make(name: str, /, **settings: Any) -> Env:
     """Settings are the fields of `BraxEnv` and the arguments of Brax's constructor."""
-    fields = [field.name for field in dataclasses.fields(BraxEnv)][1:-1]  # type: ignore[arg-type]
+    fields = [field.name for field in dataclasses.fields(BraxEnv)][1:-1]
     options = {key: settings.pop(key) for key in sorted(settings) if key not in fields}
     if name == "swimmer":  # its fluid forces exist on one back end only
         settings.setdefault("backend", "generalized")
@@ -132,7 +133,9 @@ def _load(
     with contextlib.redirect_stdout(io.StringIO()):  # it prints notes on optional packages
         from brax import envs
 
-    with jax.ensure_compile_time_eval():  # the result outlives any trace that first asks for it
+    # The result outlives any trace that first asks for it.
+    with jax.ensure_compile_time_eval(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Brax System, piplines and environments")
         try:
             env = envs.get_environment(name, backend=backend, **dict(options))
         except (ValueError, NotImplementedError) as error:

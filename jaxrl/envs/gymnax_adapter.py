@@ -25,7 +25,12 @@ _DERIVED: dict[str, dict[str, Callable[[Any], Any]]] = {
     }
 }
 # These give observations outside the bounds that they declare.
-_WRONG_BOUNDS: set[str] = set()
+_WRONG_BOUNDS = {
+    "GaussianBandit-misc",
+    "MemoryChain-bsuite",
+    "MetaMaze-misc",
+    "UmbrellaChain-bsuite",
+}
 
 
 class GymnaxEnv(Env):
@@ -40,17 +45,19 @@ class GymnaxEnv(Env):
     def params(self) -> Any:
         """The settings as gymnax's `EnvParams`."""
         given = dict(vars(self))
-        given["max_steps_in_episode"] = given.pop("max_steps")
+        usual = self.gymnax_env.default_params
+        # One env needs its limit as a float.
+        given["max_steps_in_episode"] = type(usual.max_steps_in_episode)(given.pop("max_steps"))
         derived = {name: rule(self) for name, rule in _DERIVED.get(self.id, {}).items()}
-        return self.gymnax_env.default_params.replace(**given, **derived)
+        return usual.replace(**given, **derived)
 
     @property
     def observation_space(self) -> spaces.Space:
         space = self._space(self.gymnax_env.observation_space)
         if not isinstance(space, spaces.Box):
             return space
-        bounds = (-np.inf, np.inf) if self.id in _WRONG_BOUNDS else (space.low, space.high)
-        return spaces.Box(*bounds, self.obs_spec.shape)
+        low, high = (-np.inf, np.inf) if self.id in _WRONG_BOUNDS else (space.low, space.high)
+        return spaces.Box(low, high, self.obs_spec.shape)
 
     @property
     def action_space(self) -> spaces.Space:
@@ -98,7 +105,7 @@ def names() -> list[str]:
 def make(name: str, /, **settings: Any) -> Env:
     """Settings are the env's `EnvParams`, `max_steps`, and its constructor's arguments."""
     usual = _env_class(name, ())
-    fields = [field.name for field in dataclasses.fields(usual)]  # type: ignore[arg-type]
+    fields = [field.name for field in dataclasses.fields(usual)]
     constructor = inspect.signature(type(usual.gymnax_env)).parameters
     options = [option for option in constructor if option not in ("args", "kwargs")]
     spelled = {known.lower(): known for known in fields + options}

@@ -1,5 +1,7 @@
 """Group relative policy optimisation (Shao et al. 2024, DeepSeekMath)."""
 
+from typing import Annotated
+
 import optax
 
 from jaxrl import objectives as obj
@@ -7,7 +9,7 @@ from jaxrl.agents.dense import Activation, Widths
 from jaxrl.core.agent import Agent
 from jaxrl.core.env import Env
 from jaxrl.core.errors import UsageError
-from jaxrl.core.settings import Count, Fraction, NonNegative, Positive, checked
+from jaxrl.core.settings import Count, Fraction, NonNegative, Positive, Range, checked
 from jaxrl.learners import defaults
 from jaxrl.learners.on_policy import OnPolicy
 
@@ -22,7 +24,7 @@ def grpo(
     *,
     steps: Count = 2_000_000,
     num_envs: Count = 32,
-    group_size: Count = 8,
+    group_size: Annotated[int, Range(2)] = 8,
     rollout_length: Count | None = None,
     num_epochs: Count = 1,
     num_minibatches: Count = 4,

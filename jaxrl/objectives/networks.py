@@ -18,7 +18,7 @@ class BoundNetwork:
     agent: Agent
     variables: Variables
     key: Array
-    carry: PyTree = dataclasses.field(default_factory=dict)
+    carry: PyTree = ()
     target_params: PyTree = None
     # Terms that ask for the same outputs share them, and so share one backward pass.
     _outputs: list[tuple[PyTree, Named]] = dataclasses.field(default_factory=list, init=False)

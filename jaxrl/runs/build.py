@@ -8,6 +8,7 @@ from jaxrl import agents, envs, learners
 from jaxrl.core.agent import Agent
 from jaxrl.core.env import Env
 from jaxrl.core.errors import UsageError, unknown_name
+from jaxrl.core.settings import coerce
 from jaxrl.envs.registry import import_object
 from jaxrl.learners import Learner
 from jaxrl.runs.config import OWN_OBJECT, Config, section
@@ -21,7 +22,9 @@ LEARNERS: dict[str, Callable[..., Learner]] = {
 
 def _ending_in(cell: Callable[[int], Agent]) -> Callable[..., Agent]:
     def build(hidden: tuple[int, ...], activation: str) -> Agent:
-        return agents.chain(agents.mlp(hidden[:-1], activation), cell(*hidden[-1:]))
+        if not hidden:
+            raise UsageError("A recurrent agent needs at least one width, such as hidden=[64].")
+        return agents.chain(agents.mlp(hidden[:-1], activation), cell(hidden[-1]))
 
     return build
 
@@ -72,9 +75,12 @@ def make_env(config: Config) -> Env:
 def make_learner(config: Config, env: Env) -> Learner:
     parameters = learner_parameters(config["learner"])
     settings = {name: config[name] for name in parameters if name in config}
-    shape = [settings.get(name, parameters[name].default) for name in ("hidden", "activation")]
+    shape = [
+        coerce(name, settings.get(name, parameters[name].default), parameters[name].annotation)
+        for name in ("hidden", "activation")
+    ]
     if _names_an_agent("agent", settings.get("agent")):
-        del settings["hidden"], settings["activation"]
+        settings = {k: v for k, v in settings.items() if k not in ("hidden", "activation")}
     for name in OBJECT_SETTINGS:
         if _names_an_agent(name, settings.get(name)):
             settings[name] = AGENTS[settings[name]](*shape)

@@ -9,7 +9,7 @@ import logging
 import shutil
 import zlib
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -18,7 +18,6 @@ import orbax.checkpoint as ocp
 from jaxrl.core.errors import UsageError
 from jaxrl.core.struct import PyTree
 
-T = TypeVar("T")
 Notes = dict[str, Any]
 _log = logging.getLogger("jaxrl")
 
@@ -61,7 +60,7 @@ class Checkpoints:
         finally:
             shutil.rmtree(partial, ignore_errors=True)
 
-    def restore(self, template: T) -> tuple[T, Notes]:
+    def restore(self, template: PyTree) -> tuple[PyTree, Notes]:
         """The newest sound checkpoint. The template may name only a part."""
         for steps in self.steps():
             try:
@@ -99,7 +98,7 @@ def _checksum(array: np.ndarray) -> int:
     return zlib.crc32(array.tobytes())
 
 
-def _read(path: Path, template: T) -> tuple[T, Notes]:
+def _read(path: Path, template: PyTree) -> tuple[PyTree, Notes]:
     checkpointer = _checkpointer()
     try:
         metadata = checkpointer.metadata(path).custom_metadata

@@ -75,7 +75,11 @@ class Best(NamedTuple):
 
 
 class Loop:
-    """Trains the members that share one call of a program, from their checkpoint if there is one."""
+    """Trains the members that share one call of a program, from their checkpoint if any."""
+
+    progress: Progress
+    best: Best
+    clock: int
 
     def __init__(
         self, program: Program, members: Sequence[Member], checkpoints: Checkpoints, host: Host

@@ -89,7 +89,7 @@ class Program:
         self._example = self._numbers(members[0])
         state = jax.eval_shape(self._init, self._example)
         tallies = jax.eval_shape(self._iterate, self._example, state)[1]
-        self._typed = Progress(state, tallies, jax.ShapeDtypeStruct((), jnp.int32))
+        self._typed = Progress(state, tallies, state.clock)
         self._compiled: dict[str, Any] = {}
         self.compile_seconds = time.perf_counter() - began
 
@@ -155,7 +155,8 @@ class Program:
 
     def _learner(self, numbers: Numbers) -> Learner:
         leaves, structure = jax.tree.flatten(self.learner.env)
-        env = structure.unflatten([numbers.env_leaves.get(i, x) for i, x in enumerate(leaves)])
+        leaves = [numbers.env_leaves.get(index, leaf) for index, leaf in enumerate(leaves)]
+        env = jax.tree.unflatten(structure, leaves)
         return build.make_learner(self.config | numbers.settings, env)
 
     def _start(self, numbers: Numbers) -> Progress:

@@ -36,7 +36,7 @@ class Options(Struct):
         return Options(**{name: config[name] for name in _OPTIONS if name in config})
 
 
-_OPTIONS = {field.name: field.default for field in dataclasses.fields(Options)}  # type: ignore[arg-type]
+_OPTIONS = {field.name: field.default for field in dataclasses.fields(Options)}
 
 
 @functools.cache

@@ -109,7 +109,8 @@ class DeepRM(Env):
         is_dominant = between(dominant, 0, RESOURCES - 1)[:, None] == jnp.arange(RESOURCES)
         large, small = between(large, 5, LARGEST_DEMAND), between(small, 1, 2)
         jobs = Jobs(length, jnp.where(is_dominant, large[:, None], small[:, None]))
-        return trees.where(arrives < self.load * 10 / _MEAN_WORK, jobs, Jobs(0, 0))
+        none = jax.tree.map(jnp.zeros_like, jobs)
+        return trees.where(arrives < self.load * 10 / _MEAN_WORK, jobs, none)
 
     def step(self, key: Array, state: DeepRMState, action: Array) -> tuple[DeepRMState, Step]:
         chosen = (jnp.arange(self.slots) == action) & (state.offsets != NONE)

@@ -1,0 +1,76 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from jaxrl.cli import main
+
+
+@pytest.fixture
+def jaxrl(capsys, tmp_path, monkeypatch):
+    """Run a command in this process: its exit code, standard output and standard error."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_a_stored_config_reruns_the_experiment(jaxrl, finished, tmp_path):
+    code, output, progress = jaxrl("train", finished.folder / "config.yaml", "--json")
+    assert code == 0
+    assert "steps/s" in progress
+    again = tmp_path / json.loads(output)["folder"]
+    assert (again / "metrics.csv").read_text() == (finished.folder / "metrics.csv").read_text()
+
+
+def test_eval_in_a_new_process_prints_only_json(finished):
+    command = [sys.executable, "-m", "jaxrl", "eval", finished.folder, "--episodes=5", "--json"]
+    result = json.loads(subprocess.check_output([*command, "env.prize=3"]))
+    assert (result["mean_return"], result["returns"], result["first_arm"]) == (3, [3] * 5, 1)
+
+
+def test_list_shows_names_and_settings(jaxrl):
+    assert {"ppo", "gru", "CartPole-v1", "brax/ant"} <= set(jaxrl("list")[1].split())
+    assert json.loads(jaxrl("list", "cluster/deeprm", "--json")[1])["env.load"] == 0.7
+    assert "group_size" in jaxrl("list", "grpo")[1]
+
+
+def test_help_does_not_import_jax():
+    check = "import sys, jaxrl.cli; sys.exit('jax' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
+MISTAKES = {
+    "train pppo CartPole-v1": "Did you mean 'ppo'",
+    "train ppo Cartpole": "Did you mean 'CartPole-v1'",
+    "train ppo": "No env was given",
+    "train ppo CartPole-v1 lerning_rate=1": "Did you mean 'learning_rate'",
+    "train ppo CartPole-v1 gravity=5": "Did you mean 'env.gravity'",
+    "train ppo CartPole-v1 env.gravty=5": "Did you mean 'gravity'",
+    "train ppo CartPole-v1 gamma=99": "gamma=99 is out of range",
+    "train ppo CartPole-v1 num_envs=0": "num_envs=0 is out of range",
+    "train ppo CartPole-v1 num_minibatches=7": "does not divide",
+    "train ppo CartPole-v1 agent=gruu": "Did you mean 'gru'",
+    "train ppo CartPole-v1 agent=gru hidden=[]": "at least one",
+    "train ppo CartPole-v1 agent=cnn": "needs an image",
+    "train ppo CartPole-v1 gamma 0.9": "name=value",
+    "train ppo CartPole-v1 hidden=[64": "not valid YAML",
+    "train ppo CartPole-v1 seed=1 --seed 2": "seed is given twice",
+    "train ppo CartPole-v1 --seed -1": "seed=-1 is out of range",
+    "train missing.yaml": "Cannot read missing.yaml",
+    "eval nowhere": "nowhere is not a run",
+    "list sacc": "Did you mean 'sac'",
+}
+
+
+@pytest.mark.parametrize("command", MISTAKES)
+def test_a_mistake_exits_with_2_and_one_message(command, jaxrl, tmp_path):
+    code, output, message = jaxrl(*command.split())
+    assert (code, output, message.count("\n")) == (2, "", 1)
+    assert MISTAKES[command] in message
+    assert not list(tmp_path.glob("runs/*"))

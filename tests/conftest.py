@@ -1,0 +1,37 @@
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+# Set before JAX starts, and inherited by the workers and commands that tests launch. They share one
+# compilation cache, which is new for each test run.
+os.environ["JAX_NUM_CPU_DEVICES"] = "4"
+os.environ["MPLBACKEND"] = "agg"
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    [str(Path(__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
+)
+if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+    _cache = tempfile.TemporaryDirectory(prefix="jaxrl-tests-")
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = _cache.name
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
+
+
+@pytest.fixture(scope="session")
+def reference():
+    return Path(os.environ.get("JAXRL_REFERENCE", Path(__file__).parent / "reference"))
+
+
+@pytest.fixture
+def key():
+    import jax
+
+    return jax.random.key(0)
+
+
+@pytest.fixture(scope="session")
+def finished(tmp_path_factory):
+    """A run that tests may read, and must copy before they change it."""
+    from tests.runs.small import small_run
+
+    return small_run(tmp_path_factory.mktemp("runs") / "finished")

@@ -1,0 +1,99 @@
+import pytest
+
+import jaxrl
+from jaxrl import UsageError
+from jaxrl.runs import build
+from jaxrl.runs.config import parse_overrides, read_config, to_yaml
+from jaxrl.runs.resolve import catalogue, gather, resolve
+
+CLEAN = "learner: ppo\nenv:\n  name: CartPole-v1\n  gravity: 5\nlearning_rate: 3e-4\n"
+
+
+def resolved(source, env=None, **overrides):
+    return resolve(gather(source, env, overrides))
+
+
+def test_overrides_are_typed_as_users_expect():
+    typed = ["a=3e-4", "b=[64,64]", "c=(1, 2)", "d=1_000", "e=None", "f=true", "env.g=${HOME}"]
+    assert list(parse_overrides(typed).values()) == [
+        3e-4,
+        [64, 64],
+        [1, 2],
+        1000,
+        None,
+        True,
+        "${HOME}",
+    ]
+
+
+def test_overrides_beat_the_file_which_beats_the_preset(tmp_path):
+    (tmp_path / "a.yaml").write_text(CLEAN + "gamma: 0.5\n")
+    config = resolved(tmp_path / "a.yaml", gamma=0.9)
+    assert (config["gamma"], config["learning_rate"], config["anneal_to"]) == (0.9, 3e-4, 0.1)
+    assert resolved("ppo", "CartPole-v1", preset=False)["anneal_to"] == 1
+
+
+def test_a_long_form_replaces_the_presets_shorthands_but_not_the_users():
+    assert "anneal_to" not in resolved("ppo", "CartPole-v1", optimizer="my.module:factory")
+    config = resolved("ppo", "CartPole-v1", agent=jaxrl.agents.gru(), hidden=[8])
+    with pytest.raises(UsageError, match="hidden is a shorthand"):
+        build.make_learner(config, build.make_env(config))
+
+
+def test_a_built_in_env_object_is_stored_by_name():
+    env = jaxrl.make("cluster/deeprm", load=0.5)
+    config = resolved("grpo", env)
+    assert (config["env"], config["rollout_length"]) == ("cluster/deeprm", 128)
+    assert build.make_env(config) == env
+
+
+def test_a_stored_config_reads_back_whole(tmp_path):
+    config = resolved("sac", {"name": "Pendulum-v1", "g": 5.0}, hidden=[8], tau=1e-7)
+    (tmp_path / "config.yaml").write_text(to_yaml(config))
+    assert resolved(tmp_path / "config.yaml") == config
+
+
+@pytest.mark.parametrize("preset", catalogue()["presets"])
+def test_presets_build_and_leave_the_env_alone(preset):
+    config = resolved(*preset.split())
+    assert not [name for name in config if name.startswith("env.")]
+    assert config["anneal_to"] > 0
+    assert build.make_learner(config, build.make_env(config)).iterations > 1
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("\n", "\r\n\r\n").encode(),
+        ("# My experiment\n---\n" + CLEAN.rstrip()).encode(),
+        CLEAN.upper().replace("_", "-").encode(),
+        b'{"learner": "ppo", "env": "CartPole-v1", "env.gravity": 5, "learning_rate": 0.0003}',
+    ],
+)
+def test_files_as_users_save_them(data, tmp_path):
+    (tmp_path / "clean.yaml").write_text(CLEAN)
+    (tmp_path / "saved.yaml").write_bytes(data)
+    assert resolved(tmp_path / "saved.yaml") == resolved(tmp_path / "clean.yaml")
+
+
+BOMB = "a0: &a0 [1, 1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
+BAD_FILES = {
+    "must hold lines": "- ppo\n",
+    "not valid YAML.*line 2": "learner: ppo\n\tenv: x\n",
+    "duplicate key": "gamma: 1\ngamma: 0\n",
+    "gamma is given twice": "gamma: 1\nGamma: 0\n",
+    "format 99.*Upgrade": "format: 99\n",
+    "nests deeper": "a: " + "[" * 5000 + "]" * 5000,
+    "too big": "#" * 2**19,
+    "not valid YAML.*python/object": "a: !!python/object/apply:os.getcwd []",
+    "not valid YAML": BOMB,
+}
+
+
+@pytest.mark.parametrize("message", BAD_FILES)
+def test_bad_files_get_a_message(message, tmp_path):
+    (tmp_path / "bad.yaml").write_text(BAD_FILES[message])
+    with pytest.raises(UsageError, match=message):
+        read_config(tmp_path / "bad.yaml")

@@ -1,0 +1,16 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+SCRIPTS = sorted((Path(__file__).parents[1] / "experiments").glob("*.py"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.stem)
+def test_each_script_writes_a_summary_and_a_plot(script, tmp_path):
+    subprocess.run([sys.executable, script, "--quick", "--out", "out"], cwd=tmp_path, check=True)
+    assert json.loads((tmp_path / "out" / "summary.json").read_text())
+    assert list((tmp_path / "out").glob("*.png"))
