@@ -2,29 +2,33 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-READY := $(VENV)/.ready
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
 .PHONY: run test test-slow lint bench
 
-run: $(READY)  ## Train a cluster scheduler and compare it with five heuristics
+run: $(VENV)/.base  ## Train a cluster scheduler and compare it with five heuristics
 	$(BIN)/python experiments/grpo_cluster.py
 
-test: $(READY)
+test: $(VENV)/.dev
 	$(BIN)/pytest -n 2 -q
 
-test-slow: $(READY)  ## Long learning checks, every env, and killing runs at random
+test-slow: $(VENV)/.dev  ## Long learning checks, every env, and killing runs at random
 	$(BIN)/pytest -n 2 -q -m slow
 
-lint: $(READY)
+lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(READY)  ## Speed beside Rejax, which gets a virtual environment of its own
+bench: $(VENV)/.base  ## Speed beside Rejax, which gets a virtual environment of its own
 	$(BIN)/python bench/compare_rejax.py
 
-$(READY): pyproject.toml constraints.txt
+$(VENV)/.base: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(INSTALL) .
+	touch $@
+
+$(VENV)/.dev: $(VENV)/.base
+	$(INSTALL) '.[dev]'
 	touch $@

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from jaxrl.learners.grpo import grpo
     from jaxrl.learners.ppo import ppo
     from jaxrl.learners.sac import sac
-    from jaxrl.runs import load, run
+    from jaxrl.runs import load, run, sweep
 
 __version__ = "0.1.0"
 
@@ -43,6 +43,7 @@ __all__ = [
     "runs",
     "sac",
     "spaces",
+    "sweep",
 ]
 
 # Names are imported on first use, so that `jaxrl --help` does not wait for JAX.
@@ -63,6 +64,7 @@ _HOMES = {
     "ppo": "learners",
     "run": "runs",
     "sac": "learners",
+    "sweep": "runs",
 }
 
 

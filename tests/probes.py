@@ -111,10 +111,6 @@ def always(action):
     return agents.stateless(lambda inputs: {"action": jnp.asarray(action)})
 
 
-def fresh_policy(agent, env, key):
-    return jaxrl.Policy(agent, agent.init(key, {"obs": env.observation_space.zeros()}))
-
-
 def writes_of(learner, state, network, **inputs):
     """What one of a learner's networks writes for one sample."""
     agent, variables = learner.networks[network].agent, state.networks[network].variables

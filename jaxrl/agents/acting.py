@@ -2,13 +2,13 @@
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jaxrl.core.agent import Agent, History, Named, Variables
 from jaxrl.core.distributions import Distribution
 from jaxrl.core.env import random_action
 from jaxrl.core.errors import UsageError
+from jaxrl.core.keys import beside
 from jaxrl.core.spaces import Box, Space
 from jaxrl.core.struct import PyTree, Struct
 
@@ -37,11 +37,6 @@ class _Actions(Struct):
         return random_action(space, obs, key)
 
 
-def _derive(key: Array, index: int) -> Array:
-    # A draw from `key` hashes the counters 0, 1, …, as fold_in does, so these count from the top.
-    return jax.random.fold_in(key, np.uint32(2**32 - 1 - index))
-
-
 class Acting(Agent):
     network: Agent
     actions: _Actions
@@ -55,8 +50,7 @@ class Acting(Agent):
     def step(
         self, variables: Variables, carry: PyTree, inputs: Named, key: Array
     ) -> tuple[PyTree, Named]:
-        # Keys that go unused cost nothing, so the usual case draws without deriving any.
-        carry, writes = self.network.step(variables, carry, inputs, _derive(key, 0))
+        carry, writes = self.network.step(variables, carry, inputs, beside(key, 0))
         dist = writes.get("dist")
         if not isinstance(dist, Distribution):
             raise UsageError(
@@ -67,7 +61,7 @@ class Acting(Agent):
         action = self.actions.fit(dist.to_action(draw))
         if "epsilon" not in inputs:
             return carry, writes | {"action": action, "draw": draw, "log_prob": dist.log_prob(draw)}
-        coin_key, random_key = jax.random.split(_derive(key, 1))
+        coin_key, random_key = jax.random.split(beside(key, 1))
         explore = jax.random.bernoulli(coin_key, inputs["epsilon"])
         random = self.actions.random(random_key, inputs["obs"])
         return carry, writes | {"action": jnp.where(explore, random, action)}

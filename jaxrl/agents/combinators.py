@@ -10,6 +10,7 @@ from jax import Array
 from jaxrl.core import trees
 from jaxrl.core.agent import Agent, History, Named, Variables
 from jaxrl.core.errors import UsageError
+from jaxrl.core.keys import fold_in
 from jaxrl.core.settings import Count, checked
 from jaxrl.core.struct import PyTree
 
@@ -37,7 +38,7 @@ class _Group(Agent):
         """Each member with its share of the variables, the carry and the key."""
         for index, label in enumerate(self.labels):
             own = Variables(*(dict(kind).get(label, ()) for kind in variables))
-            yield self.members[index], own, dict(carry).get(label, ()), _fold_in(key, index)
+            yield self.members[index], own, dict(carry).get(label, ()), fold_in(key, index)
 
     def histories(
         self, variables: Variables, history: History
@@ -48,14 +49,6 @@ class _Group(Agent):
     def adapt(self, variables: Variables, history: History, live: Array) -> PyTree:
         parts = self.histories(variables, history)
         return self.gather([member.adapt(own, seen, live) for member, own, seen in parts])
-
-
-def _fold_in(keys: Array, index: int) -> Array:
-    fold_in: Callable[[Array], Array] = lambda key: jax.random.fold_in(key, index)  # noqa: E731
-    if jnp.issubdtype(keys.dtype, jax.dtypes.prng_key):
-        for _ in keys.shape:
-            fold_in = jax.vmap(fold_in)
-    return fold_in(keys)
 
 
 class Chain(_Group):

@@ -17,7 +17,12 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command("train")(training.train)
+app.command("sweep")(training.sweep)
 app.command("eval")(inspecting.evaluate)
+app.command("compare")(inspecting.compare)
+app.command("plot")(inspecting.plot)
+app.command("render")(inspecting.render)
+app.command("export")(inspecting.export)
 app.command("list")(inspecting.list_names)
 
 

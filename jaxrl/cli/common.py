@@ -1,14 +1,18 @@
 """What the commands share: arguments, setting JAX up, and printing."""
 
 import contextlib
+import math
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated, Any
 
+import platformdirs
 import typer
 from rich.console import Console
 from rich.table import Table
+
+_MOST_CACHE_BYTES = 2**31
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Overrides = Annotated[
@@ -24,13 +28,32 @@ def working() -> Iterator[None]:
 
     # As with `python -m`, my.module:factory is looked for in the current folder too.
     sys.path.append(os.getcwd())
-    count = jax.config.values["jax_num_cpu_devices"]
-    chosen = count > 0 or "device_count" in os.environ.get("XLA_FLAGS", "")
+    settings = jax.config.values
+    chosen = settings["jax_num_cpu_devices"] > 0 or "device_count" in os.getenv("XLA_FLAGS", "")
     if not chosen:
         with contextlib.suppress(RuntimeError):  # called from a program that has started JAX
             jax.config.update("jax_num_cpu_devices", _cores())
-    with contextlib.redirect_stdout(sys.stderr):
+    if settings["jax_compilation_cache_dir"] is None:
+        cache = platformdirs.user_cache_path("jaxrl") / "compiled"
+        jax.config.update("jax_compilation_cache_dir", str(cache))
+        jax.config.update("jax_compilation_cache_max_size", _MOST_CACHE_BYTES)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    with _output_to_standard_error():
         yield
+
+
+@contextlib.contextmanager
+def _output_to_standard_error() -> Iterator[None]:
+    """For what Python prints, and for what compiled libraries such as Gloo do."""
+    sys.stdout.flush()
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(kept, 1)
+        os.close(kept)
 
 
 def _cores() -> int:
@@ -55,3 +78,7 @@ def format_cell(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:,.1f}" if abs(value) >= 1000 else f"{value:.4g}"
     return f"{value:,}" if type(value) is int else str(value)
+
+
+def show_interval(interval: Sequence[float]) -> str:
+    return "–" if math.isnan(interval[0]) else " to ".join(map(format_cell, interval))

@@ -1,13 +1,15 @@
 """The commands that read runs, or describe what there is."""
 
+import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
 
-from jaxrl.cli.common import Json, Overrides, Seed, print_json, print_table, working
+from jaxrl.cli.common import Json, Overrides, Seed, print_json, print_table, show_interval, working
 
 Best = Annotated[bool, typer.Option("--best", help="Use the best weights, not the last.")]
+Member = Annotated[int | None, typer.Option(help="A sweep's member; the best by default.")]
 Episodes = Annotated[int, typer.Option(min=1, max=1_000_000)]
 
 
@@ -18,20 +20,110 @@ def evaluate(
     seed: Seed = 0,
     sample: Annotated[bool, typer.Option("--sample", help="Sample actions, not greedy.")] = False,
     best: Best = False,
+    member: Member = None,
     json: Json = False,
 ) -> None:
     """Score a run's policy on fresh episodes. Overrides such as env.gravity=5 change the env."""
     with working():
         from jaxrl.runs import config, loading, scoring
 
-        loaded = loading.open_run(
-            folder, best=best, overrides=config.parse_overrides(overrides or [])
-        )
+        loaded = loading.open_run(folder, member, best, config.parse_overrides(overrides or []))
         result = scoring.report(scoring.score(*loaded, seed, episodes, greedy=not sample))
     if json:
         print_json(result)
     else:
         print_table(["", ""], [item for item in result.items() if not isinstance(item[1], list)])
+
+
+def compare(
+    entries: Annotated[list[str], typer.Argument(metavar="RUN|HEURISTIC... [NAME=VALUE]...")],
+    episodes: Episodes = 128,
+    seed: Seed = 0,
+    best: Best = False,
+    json: Json = False,
+) -> None:
+    """Score runs and heuristics on the same episodes, and compare each with the first.
+
+    \b
+    jaxrl compare runs/a runs/b sjf env.load=0.9
+    """
+    settings = [word for word in entries if re.match(r"[\w.]+=", word) and not Path(word).exists()]
+    names = [word for word in entries if word not in settings]
+    with working():
+        from jaxrl.runs import comparing, config
+
+        overrides = config.parse_overrides(settings)
+        result = comparing.compare_with(names, episodes, seed, best, overrides)
+    if json:
+        print_json(result)
+        return
+    rows = []
+    for figure in result["entries"][names[0]]:
+        for name, figures in result["entries"].items():
+            own = figures[figure]
+            paired = own["difference"], show_interval(own["difference_interval"])
+            shown = own["mean"], show_interval(own["interval"])
+            rows.append([figure, name, *shown] if name == names[0] else ["", name, *shown, *paired])
+    print_table(["", "", "mean", "95% interval", f"minus {names[0]}", "95% interval"], rows)
+
+
+def plot(
+    folders: list[Path],
+    kind: Annotated[str, typer.Option(help="curves, heatmap or parallel.")] = "curves",
+    metric: Annotated[str, typer.Option(help="A column of metrics.csv.")] = "episode_return",
+    axis: Annotated[list[str] | None, typer.Option(help="A swept setting to show.")] = None,
+    out: Annotated[Path | None, typer.Option(help="By default <first folder>/<kind>.png.")] = None,
+) -> None:
+    """Draw learning curves with bands over seeds, or a sweep's returns by setting."""
+    out = out or folders[0] / f"{kind}.png"
+    with working():
+        from jaxrl.runs import plotting
+
+        plotting.plot(*folders, kind=cast(Any, kind), metric=metric, axes=axis or (), out=out)
+    print(out)
+
+
+def render(
+    folder: Path,
+    overrides: Overrides = None,
+    out: Annotated[Path | None, typer.Option(help="By default episode.gif or .html there.")] = None,
+    steps: Annotated[int, typer.Option(help="The most steps to show.")] = 500,
+    fps: Annotated[float, typer.Option(min=0.1, max=50, help="A GIF's speed.")] = 25,
+    seed: Seed = 0,
+    best: Best = False,
+    member: Member = None,
+) -> None:
+    """Write one episode of a run's policy as a GIF, or as a web page for Brax."""
+    with working():
+        from jaxrl.runs import config, loading, rendering
+
+        loaded = loading.open_run(folder, member, best, config.parse_overrides(overrides or []))
+        out = out or _inside(folder, member) / f"episode{rendering.suffix(loaded.env)}"
+        rendering.render(loaded.env, loaded.policy, out, seed=seed, steps=steps, fps=fps)
+    print(out)
+
+
+def export(
+    folder: Path,
+    overrides: Overrides = None,
+    out: Annotated[Path | None, typer.Option(help="A folder; by default export/ there.")] = None,
+    format: Annotated[list[str] | None, typer.Option(help="Only stablehlo, or only onnx.")] = None,
+    best: Best = False,
+    member: Member = None,
+) -> None:
+    """Write a run's greedy policy, with its normaliser and memory, as StableHLO and ONNX."""
+    with working():
+        from jaxrl.runs import config, exporting, loading
+
+        loaded = loading.open_run(folder, member, best, config.parse_overrides(overrides or []))
+        formats: Any = format or exporting.FORMATS
+        out = out or _inside(folder, member) / "export"
+        paths = exporting.export(loaded.env, loaded.policy, out, formats)
+    print(*paths, sep="\n")
+
+
+def _inside(folder: Path, member: int | None) -> Path:
+    return folder if member is None else folder / str(member)
 
 
 def list_names(

@@ -1,13 +1,25 @@
 """The commands that train."""
 
+import contextlib
+import enum
+import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from jaxrl.cli.common import Json, print_json, print_table, working
+from jaxrl.cli.common import Json, print_json, print_table, show_interval, working
 from jaxrl.core.errors import UsageError
+
+_RANKS_SHOWN = 20
+
+
+class Tracker(enum.StrEnum):
+    wandb = "wandb"
+    mlflow = "mlflow"
+
 
 Source = Annotated[
     str, typer.Argument(metavar="LEARNER|CONFIG", help="A learner's name, or a YAML file.")
@@ -15,20 +27,71 @@ Source = Annotated[
 Request = Annotated[
     list[str] | None, typer.Argument(metavar="[ENV] [NAME=VALUE]...", show_default=False)
 ]
-Out = Annotated[Path | None, typer.Option(help="The run's folder; the same one again resumes.")]
-TrainingSeed = Annotated[int | None, typer.Option(help="The training seed.  [default: 0]")]
+Out = Annotated[Path | None, typer.Option(help="The folder; the same one again resumes.")]
+TrainingSeed = Annotated[int | None, typer.Option(help="The (first) training seed; 0 by default.")]
 EvalEvery = Annotated[int | None, typer.Option(help="Steps between evaluations.")]
 CheckpointEvery = Annotated[int | None, typer.Option(help="Steps between checkpoints.")]
+Devices = Annotated[str | None, typer.Option(help="How many devices to use, or all.")]
+Log = Annotated[list[Tracker] | None, typer.Option(help="Log to this tracker too.")]
 Quiet = Annotated[bool, typer.Option("--quiet", help="Show no progress.")]
+Distributed = Annotated[
+    bool, typer.Option("--distributed", help="Join the other processes of a Slurm or TPU job.")
+]
+Coordinator = Annotated[
+    str | None, typer.Option(metavar="HOST:PORT", help="Join by hand: process 0's address.")
+]
+Processes = Annotated[int | None, typer.Option(min=1, help="With --coordinator: how many.")]
+ProcessId = Annotated[int | None, typer.Option(min=0, help="With --coordinator: which this is.")]
 
 
-def split_request(words: list[str] | None, **flags: Any) -> tuple[str | None, list[str]]:
+def _split_request(words: list[str] | None, **flags: Any) -> tuple[str | None, list[str]]:
     """The env, if one is named, and the overrides, with the flags that were given among them."""
     words = list(words or [])
     env = words.pop(0) if words and "=" not in words[0] else None
     if env is not None and any(word.startswith("env=") for word in words):
         raise UsageError("env is given twice. Keep one.")
     return env, words + [f"{name}={value}" for name, value in flags.items() if value is not None]
+
+
+def _join(detect: bool, coordinator: str | None, count: int | None, index: int | None) -> None:
+    import jax
+
+    if coordinator is None and count is None and index is None:
+        if not detect:
+            return
+        by_hand: dict[str, Any] = {}
+    elif coordinator is None or count is None or index is None or index >= count:
+        raise UsageError("Give --coordinator, --processes and a lower --process-id together.")
+    else:
+        by_hand = {"coordinator_address": coordinator, "num_processes": count, "process_id": index}
+        # Listen only where the others are told to look, not on every interface.
+        bind = os.environ.get("JAX_COORDINATOR_BIND_ADDRESS", coordinator)
+        by_hand |= {"coordinator_bind_address": bind, "cluster_detection_method": "deactivate"}
+    try:
+        jax.distributed.initialize(**by_hand)
+    except ValueError as error:
+        raise UsageError(f"Cannot join the other processes: {error} Use --coordinator.") from error
+
+
+@contextlib.contextmanager
+def _training(trackers: list[Tracker] | None, *joining: Any) -> Iterator[list[Any]]:
+    """Set up, and give the callbacks. After Ctrl-C or SIGTERM, exit as the signal would."""
+    with working():
+        _join(*joining)
+        from jaxrl import runs
+
+        known = {Tracker.wandb: runs.WandbLog, Tracker.mlflow: runs.MlflowLog}
+        try:
+            yield [known[tracker]() for tracker in set(trackers or ())]
+        except runs.Interrupted as stop:
+            print(stop, file=sys.stderr)
+            raise typer.Exit(128 + stop.signal_number) from None
+
+
+def _is_first_process() -> bool:
+    from jaxrl.runs import hosts
+
+    return hosts.is_first()
 
 
 def train(
@@ -38,8 +101,14 @@ def train(
     seed: TrainingSeed = None,
     eval_every: EvalEvery = None,
     checkpoint_every: CheckpointEvery = None,
+    devices: Devices = None,
+    log: Log = None,
     quiet: Quiet = False,
     json: Json = False,
+    distributed: Distributed = False,
+    coordinator: Coordinator = None,
+    processes: Processes = None,
+    process_id: ProcessId = None,
 ) -> None:
     """Train a learner on an env, starting from its preset.
 
@@ -47,22 +116,75 @@ def train(
     jaxrl train ppo CartPole-v1 learning_rate=1e-3 hidden=[64,64] env.gravity=5 --out runs/a
     jaxrl train config.yaml --out runs/a
     """
-    flags = {"seed": seed, "eval_every": eval_every, "checkpoint_every": checkpoint_every}
-    env, overrides = split_request(request, **flags)
-    with working():
-        from jaxrl.runs import Interrupted, config, resolve, training
+    cadence = {"eval_every": eval_every, "checkpoint_every": checkpoint_every}
+    env, overrides = _split_request(request, seed=seed, devices=devices, **cadence)
+    with _training(log, distributed, coordinator, processes, process_id) as callbacks:
+        from jaxrl.runs import config, resolve, training
 
         layers = resolve.gather(source, env, config.parse_overrides(overrides))
-        try:
-            folder, summary, _ = training.train(layers, out, (), not quiet)
-        except Interrupted as stop:
-            print(stop, file=sys.stderr)
-            raise typer.Exit(128 + stop.signal_number) from None
-    if json:
+        folder, summary, _ = training.train(layers, out, callbacks, not quiet)
+    if json and _is_first_process():
         print_json({"folder": str(folder)} | summary)
-    else:
+    elif _is_first_process():
         names = "steps", "eval_return", "compile_seconds", "train_seconds", "device"
         shown = {"folder": folder} | {name: summary[name] for name in names}
         print_table(["", ""], (shown | summary["eval_figures"]).items())
     if summary["diverged_at"]:
         raise typer.Exit(1)
+
+
+def sweep(
+    source: Source,
+    request: Request = None,
+    out: Out = None,
+    seeds: Annotated[int | None, typer.Option(help="Seeds for each trial; 1 by default.")] = None,
+    trials: Annotated[int | None, typer.Option(help="How many trials a search makes.")] = None,
+    search: Annotated[str | None, typer.Option(help="grid, random or optuna.")] = None,
+    seed: TrainingSeed = None,
+    eval_every: EvalEvery = None,
+    checkpoint_every: CheckpointEvery = None,
+    devices: Devices = None,
+    log: Log = None,
+    quiet: Quiet = False,
+    json: Json = False,
+    distributed: Distributed = False,
+    coordinator: Coordinator = None,
+    processes: Processes = None,
+    process_id: ProcessId = None,
+) -> None:
+    """Train many settings and seeds at once, and rank them.
+
+    \b
+    jaxrl sweep ppo CartPole-v1 learning_rate=1e-4,1e-3 env.gravity=5,20 --seeds 4 --out runs/s
+    jaxrl sweep ppo CartPole-v1 'learning_rate=log(1e-4,1e-2)' --trials 24 --search optuna
+    """
+    flags = {"seeds": seeds, "trials": trials, "search": search, "seed": seed, "devices": devices}
+    cadence = {"eval_every": eval_every, "checkpoint_every": checkpoint_every}
+    env, overrides = _split_request(request, **flags, **cadence)
+    with _training(log, distributed, coordinator, processes, process_id) as callbacks:
+        from jaxrl.runs import config, resolve, sweeping
+        from jaxrl.runs.search import parse_sweep
+
+        layers = resolve.gather(source, env, parse_sweep(config.split_overrides(overrides)))
+        folder, summary = sweeping.run_sweep(layers, out, callbacks, not quiet)
+    if json and _is_first_process():
+        print_json({"folder": str(folder)} | summary)
+    elif _is_first_process():
+        _print_ranking(folder, summary["ranking"])
+
+
+def _print_ranking(folder: Path, ranking: list[dict[str, Any]]) -> None:
+    from jaxrl.runs.member import show
+
+    columns = "rank", *ranking[0]["settings"], "return (IQM)", "95% interval", "diverged", "best"
+    rows = [
+        [
+            *(place, *map(show, trial["settings"].values())),
+            *(trial["iqm"], show_interval(trial["interval"]), trial["diverged"]),
+            folder / str(trial["best_member"]),
+        ]
+        for place, trial in enumerate(ranking[:_RANKS_SHOWN], 1)
+    ]
+    print_table(columns, rows)
+    if len(ranking) > _RANKS_SHOWN:
+        print(f"{folder / 'summary.json'} ranks all {len(ranking):,} trials.")

@@ -1,7 +1,9 @@
 """The error for a caller's mistake. Imports no JAX, so the command line starts quickly."""
 
 import difflib
+import importlib
 from collections.abc import Iterable
+from typing import Any
 
 _MOST_NAMES_LISTED = 30
 
@@ -24,3 +26,13 @@ def unknown_name(kind: str, name: object, known: Iterable[str]) -> UsageError:
     else:
         hint = f"The choices are: {', '.join(by_lower_case.values()) or 'none'}."
     return UsageError(f"Unknown {kind} {name!r}. {hint}")
+
+
+def import_extra(module: str, extra: str) -> Any:
+    """A module that comes with one of jaxrl's extras."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise UsageError(
+            f"This needs {error.name}. In jaxrl's folder, run: pip install '.[{extra}]'"
+        ) from error

@@ -11,7 +11,7 @@ from jaxrl.core import trees
 from jaxrl.core.agent import Agent
 from jaxrl.core.env import Env
 from jaxrl.core.errors import UsageError
-from jaxrl.core.policy import Policy
+from jaxrl.core.policy import Policy, as_policy
 from jaxrl.core.rollout import Episodes, start, take_step
 from jaxrl.core.settings import Count, Whole, checked
 from jaxrl.core.trajectory import Trajectory
@@ -52,11 +52,8 @@ def evaluate(
             f"{type(env).__name__} is endless (its max_steps is None): "
             "say how long to evaluate it, such as steps=1000."
         )
-    if isinstance(policy, Agent):
-        example = {"obs": env.observation_space.zeros()}
-        policy = Policy(policy, policy.init(jax.random.key(0), example))
     limit = env.max_steps if steps is None else warmup + steps
-    return _evaluate(env, policy, key, episodes, greedy, limit, warmup)
+    return _evaluate(env, as_policy(policy, env), key, episodes, greedy, limit, warmup)
 
 
 class _Progress(NamedTuple):

@@ -6,6 +6,7 @@ import jax
 from jax import Array
 
 from jaxrl.core.agent import Agent, Named, Variables
+from jaxrl.core.env import Env
 from jaxrl.core.errors import UsageError
 from jaxrl.core.struct import PyTree
 
@@ -40,3 +41,10 @@ class Policy(NamedTuple):
                 "jaxrl.agents.acting(agent, action_space) draws one from a 'dist'."
             )
         return carry, writes
+
+
+def as_policy(policy: Policy | Agent, env: Env) -> Policy:
+    """A bare agent, such as a heuristic, with fresh variables; a policy as it is."""
+    if isinstance(policy, Policy):
+        return policy
+    return Policy(policy, policy.init(jax.random.key(0), {"obs": env.observation_space.zeros()}))

@@ -1,14 +1,17 @@
 """Step a batch of envs under a policy. Batching and reset live here and nowhere else."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.sharding import Mesh
 
-from jaxrl.core import trees
+from jaxrl.core import sharding, trees
 from jaxrl.core.env import Env, reset_env, step_env
+from jaxrl.core.keys import beside
 from jaxrl.core.policy import Policy
 from jaxrl.core.struct import PyTree
 from jaxrl.core.trajectory import Trajectory
@@ -68,37 +71,52 @@ def take_step(
     return after, row
 
 
-def restart_finished(env: Env, policy: Policy, now: Episodes, done: Array, key: Array) -> Episodes:
+def restart_finished(env: Env, policy: Policy, now: Episodes, done: Array, keys: Array) -> Episodes:
     """Replace the episodes that are `done` with fresh ones, paying for a reset only if any is."""
 
     def restart() -> Episodes:
-        return trees.where(done, start(env, policy, jax.random.split(key, done.shape)), now)
+        return trees.where(done, start(env, policy, beside(keys)), now)
 
     return jax.lax.cond(done.any(), restart, lambda: now)
 
 
 def rollout(
-    env: Env, policy: Policy, episodes: Episodes, key: Array, length: int, **options: Any
+    env: Env,
+    policy: Policy,
+    episodes: Episodes,
+    key: Array,
+    length: int,
+    mesh: Mesh | None = None,
+    **options: Any,
 ) -> tuple[Episodes, Trajectory]:
     """Continue `episodes` for `length` steps, starting a fresh episode wherever one ends."""
     shape = (length, episodes.episode_length.shape[0])
-    env_key, action_key, reset_key = jax.random.split(key, 3)
-    keys = (
-        jax.random.split(env_key, shape),
-        jax.random.split(action_key, shape),
-        jax.random.split(reset_key, length),
-    )
+    env_keys, action_keys = jax.random.split(key, (2, *shape))
 
-    def one_step(now: Episodes, keys: tuple[Array, Array, Array]) -> tuple[Episodes, Trajectory]:
-        now, row = take_step(env, policy, now, keys[0], keys[1], **options)
-        return restart_finished(env, policy, now, row.done, keys[2]), row
+    def one_step(now: Episodes, keys: tuple[Array, Array]) -> tuple[Episodes, Trajectory]:
+        now, row = take_step(env, policy, now, *keys, **options)
+        return restart_finished(env, policy, now, row.done, keys[0]), row
 
-    after, trajectory = jax.lax.scan(one_step, episodes, keys)
+    after, trajectory = _scan_envs(mesh, one_step, episodes, (env_keys, action_keys))
     return after, trajectory._replace(live=jnp.ones(shape, bool), carry=episodes.carry)
 
 
+def _scan_envs(
+    mesh: Mesh | None, one_step: Callable[..., Any], now: PyTree, keys: tuple[Array, Array]
+) -> tuple[PyTree, Trajectory]:
+    """Each env has keys of its own, so the result does not depend on the number of devices."""
+    scan = functools.partial(jax.lax.scan, one_step)
+    return sharding.on_each_device(mesh, scan, (0, 1), (0, 1))(now, keys)
+
+
 def rollout_groups(
-    env: Env, policy: Policy, key: Array, length: int, num_groups: int, group_size: int
+    env: Env,
+    policy: Policy,
+    key: Array,
+    length: int,
+    num_groups: int,
+    group_size: int,
+    mesh: Mesh | None = None,
 ) -> Trajectory:
     """One episode in each env, cut at `length` steps and padded to it.
 
@@ -121,8 +139,8 @@ def rollout_groups(
         now, row = take_step(env, policy, now, *keys)
         return (now, live & ~row.done), row._replace(live=live)
 
-    (_, unfinished), trajectory = jax.lax.scan(
-        one_step, (episodes, jnp.ones_like(group, bool)), keys
+    (_, unfinished), trajectory = _scan_envs(
+        mesh, one_step, (episodes, jnp.ones_like(group, bool)), keys
     )
     return trajectory._replace(
         truncated=trajectory.truncated.at[-1].set(trajectory.truncated[-1] | unfinished),

@@ -100,6 +100,14 @@ class BraxEnv(Env):
         step = Step(obs, reward, inner.done > 0, time >= self.max_steps, dict(inner.metrics))
         return BraxState(inner, time), step
 
+    def to_html(self, states: list[BraxState]) -> str:
+        """Brax's viewer, playing these states. The page fetches its scripts when it is opened."""
+        from brax.io import html
+
+        env = self.brax_env
+        system = env.sys.tree_replace({"opt.timestep": env.dt})
+        return html.render(system, [state.inner.pipeline_state for state in states], colab=False)
+
 
 def names() -> list[str]:
     return list(_NAMES)

@@ -4,20 +4,21 @@ import abc
 import dataclasses
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.sharding import Mesh
 
 from jaxrl.agents import acting
-from jaxrl.core import metrics, rollout, trees
-from jaxrl.core.agent import Agent
+from jaxrl.core import metrics, rollout, sharding, trees
+from jaxrl.core.agent import Agent, Variables
 from jaxrl.core.env import Env
 from jaxrl.core.errors import UsageError
 from jaxrl.core.metrics import Metrics, Tallies
 from jaxrl.core.policy import Policy
-from jaxrl.core.settings import Scalar
+from jaxrl.core.settings import Scalar, require_divisible
 from jaxrl.core.struct import PyTree
 from jaxrl.core.trajectory import Trajectory
 from jaxrl.learners.optimization import Network, NetworkStates, bind, descend
@@ -62,8 +63,11 @@ class Learner(abc.ABC):
     num_envs: int
     rollout_length: int
     gamma: Scalar
+    mesh: Mesh | None = None
 
     def __post_init__(self) -> None:
+        if self.mesh is not None:
+            require_divisible(self.num_envs, "num_envs", self.mesh.size, "devices")
         if self.iterations > _MOST_ITERATIONS:
             raise UsageError(
                 f"steps={self.steps} needs {self.iterations} iterations, and the limit is "
@@ -78,12 +82,20 @@ class Learner(abc.ABC):
     def iterations(self) -> int:
         return -(-self.steps // self.steps_per_iteration)
 
-    def init(self, key: Array) -> LearnerState:
-        """Fresh networks and envs."""
+    def across(self, mesh: Mesh | None) -> Self:
+        """The same learner with its envs and minibatches split over a one-axis mesh.
+
+        Gradients and statistics cover all the devices, so results change only by rounding.
+        """
+        return dataclasses.replace(self, mesh=mesh)
+
+    def init(self, key: Array, variables: Mapping[str, Variables] | None = None) -> LearnerState:
+        """Fresh envs, and fresh networks but for those whose `variables` are given."""
         key, env_key, objective_key, *network_keys = jax.random.split(key, 3 + len(self.networks))
         obs, action = self.env.observation_space.zeros(), self.env.action_space.zeros()
+        given = variables or {}
         networks = {
-            name: network.init(network_key, {"obs": obs, "action": action})
+            name: network.init(network_key, {"obs": obs, "action": action}, given.get(name))
             for (name, network), network_key in zip(
                 self.networks.items(), network_keys, strict=True
             )
@@ -168,6 +180,7 @@ class Learner(abc.ABC):
             state.episodes,
             rollout_key,
             self.rollout_length,
+            self.mesh,
             **options,
         )
         return state._replace(key=key, episodes=episodes), trajectory
@@ -185,6 +198,7 @@ class Learner(abc.ABC):
         key: Array,
         count: Array,
     ) -> tuple[NetworkStates, Tallies]:
+        minibatch = sharding.split(self.mesh, minibatch, axis=1)
         return descend(self.networks, self.objective, states, minibatch, carries, key, count)
 
 

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.core import metrics, trees
+from jaxrl.core import metrics, sharding, trees
 from jaxrl.core.errors import UsageError
 from jaxrl.core.metrics import Tallies
 from jaxrl.core.settings import Range, is_traced
@@ -71,13 +71,16 @@ class OffPolicy(Learner):
         nets = bind(self.networks, state.networks, {}, stats_key)
         networks = adapt_stats(state.networks, nets, Batch.of(trajectory, self.gamma))
         row = (state.clock % self._blocks) * self.rollout_length
-        ring = replay.write(state.memory, _stored(trajectory), row)
+        # Every device keeps the whole buffer, so that sampling needs no communication.
+        ring = replay.write(state.memory, sharding.split(self.mesh, _stored(trajectory), None), row)
+        ring = sharding.split(self.mesh, ring, axis=None)
         filled_rows = (jnp.minimum(state.clock, self._blocks - 1) + 1) * self.rollout_length
 
         def update(learned: _Learned, xs: tuple[Array, Array]) -> tuple[_Learned, Tallies]:
             (networks, objective), (keys, count) = learned, xs
             sample_key, network_key, prepare_key, descend_key = keys
             batch = self._as_batch(replay.sample(ring, filled_rows, sample_key, self.batch_size))
+            batch = sharding.split(self.mesh, batch, axis=1)
             nets = bind(self.networks, networks, {}, network_key)
             objective, batch = self.objective.prepare(objective, batch, nets, prepare_key)
             networks, tallies = self._descend(networks, batch, {}, descend_key, count)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.core import metrics, trees
+from jaxrl.core import metrics, sharding, trees
 from jaxrl.core.metrics import Tallies
 from jaxrl.core.rollout import rollout_groups
 from jaxrl.core.settings import require_divisible
@@ -49,7 +49,7 @@ class OnPolicy(Learner):
         groups = self.num_envs // self.group_size, self.group_size
         policy, length = self.policy(state), self.rollout_length
         return state._replace(key=key), rollout_groups(
-            self.env, policy, rollout_key, length, *groups
+            self.env, policy, rollout_key, length, *groups, self.mesh
         )
 
     def _start(self, state: LearnerState, key: Array) -> LearnerState:
@@ -76,6 +76,7 @@ class OnPolicy(Learner):
         nets = bind(self.networks, state.networks, carries, network_key)
         collected = Batch.of(trajectory, self.gamma)
         objective, batch = self.objective.prepare(state.objective, collected, nets, prepare_key)
+        batch = sharding.split(self.mesh, batch, axis=None)  # a minibatch draws on every env
         networks, tallies = self._run_epochs(state, batch, carries, epochs_key)
         # Statistics move last, so that the loss sees the very policy that acted.
         networks = adapt_stats(networks, nets, collected)

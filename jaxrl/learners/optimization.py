@@ -38,8 +38,8 @@ class Network:
     tau: Scalar | None = None
     period: int = 1
 
-    def init(self, key: Array, inputs: Named) -> NetworkState:
-        variables = self.agent.init(key, inputs)
+    def init(self, key: Array, inputs: Named, variables: Variables | None = None) -> NetworkState:
+        variables = variables or self.agent.init(key, inputs)
         target = None if self.tau is None else variables.params
         return trees.strongly_typed(
             NetworkState(variables, target, self.optimizer.init(variables.params))

@@ -31,6 +31,9 @@ class Callback:
     def finish(self, member: Member, result: dict[str, Any]) -> None:
         """Training is complete; `result` is the member's entry in `summary.json`."""
 
+    def close(self) -> None:
+        """Nothing more will come from this process, whether or not training is complete."""
+
 
 def read_rows(path: Path) -> list[dict[str, str]]:
     """The rows of a `metrics.csv`, less a last one that a kill cut short."""

@@ -22,6 +22,10 @@ Notes = dict[str, Any]
 _log = logging.getLogger("jaxrl")
 
 
+class MismatchError(UsageError):
+    """A checkpoint is sound, but holds other arrays than those asked for."""
+
+
 class _DamagedError(Exception):
     pass
 
@@ -60,11 +64,11 @@ class Checkpoints:
         finally:
             shutil.rmtree(partial, ignore_errors=True)
 
-    def restore(self, template: PyTree) -> tuple[PyTree, Notes]:
-        """The newest sound checkpoint. The template may name only a part."""
+    def restore(self, template: PyTree, under: str = "") -> tuple[PyTree, Notes]:
+        """The newest sound checkpoint. With `under`, only the subtree at that dotted path."""
         for steps in self.steps():
             try:
-                return _read(self.folder.absolute() / str(steps), template)
+                return _read(self.folder.absolute() / str(steps), template, under)
             except _DamagedError as error:
                 _log.warning(
                     "The checkpoint %s is damaged (%s); falling back to the one before.",
@@ -98,17 +102,19 @@ def _checksum(array: np.ndarray) -> int:
     return zlib.crc32(array.tobytes())
 
 
-def _read(path: Path, template: PyTree) -> tuple[PyTree, Notes]:
+def _read(path: Path, template: PyTree, under: str) -> tuple[PyTree, Notes]:
     checkpointer = _checkpointer()
     try:
         metadata = checkpointer.metadata(path).custom_metadata
         checksums, notes = metadata["checksums"], metadata["notes"]
     except Exception as error:  # Orbax raises many kinds for a file that is cut short or missing
         raise _DamagedError("its index is unreadable") from error
-    wanted = _named(template)
+    wanted = _named({under: template} if under else template)
     stored = [name for name, leaf in wanted.items() if leaf.size]
-    if missing := [name for name in stored if name not in checksums]:
-        raise UsageError(f"{path} has no {missing[0]}: it was saved with another agent or learner.")
+    present = {name for name in checksums if f"{name}.".startswith(f"{under}." if under else "")}
+    if odd := present.symmetric_difference(stored):
+        verb = "has an unexpected" if min(odd) in present else "has no"
+        raise MismatchError(f"{path} {verb} {min(odd)}: it was saved with another agent.")
     try:
         as_numpy = {name: ocp.RestoreArgs(restore_type=np.ndarray) for name in stored}
         request = ocp.args.PyTreeRestore(dict.fromkeys(stored, 0), as_numpy, partial_restore=True)
@@ -126,7 +132,7 @@ def _as_leaf(path: Path, name: str, array: np.ndarray | None, like: Any) -> Any:
         return np.zeros(like.shape, like.dtype)
     leaf = np.asarray(array, like.dtype)
     if leaf.shape != like.shape:
-        raise UsageError(
+        raise MismatchError(
             f"{name} has shape {leaf.shape} in {path}, but {like.shape} is needed: "
             "it was saved with another agent or env."
         )

@@ -11,8 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import jax
 
 from jaxrl.core.errors import UsageError
+from jaxrl.runs import hosts
 from jaxrl.runs.config import Config, read_config
 
 _LOCK = ".lock"
@@ -61,6 +63,11 @@ def require_run(folder: Path) -> Config:
 @contextlib.contextmanager
 def claimed(out: str | os.PathLike[str] | None, config: Config) -> Iterator[Path]:
     """Hold a folder for this process. The system lets go of it if the process is killed."""
+    if out is None and jax.process_count() > 1:
+        raise UsageError("Several processes need a folder that all of them see: give --out.")
+    if out is not None and not hosts.is_first():
+        yield Path(out)
+        return
     is_new = out is None or not Path(out).exists()
     try:
         folder = _fresh_folder(config) if out is None else Path(out)
@@ -91,6 +98,18 @@ def replace_file(path: Path, content: str | bytes) -> None:
         file.flush()
         os.fsync(file.fileno())
     partial.replace(path)
+
+
+def write_json(path: Path, value: Any) -> None:
+    if hosts.is_first():
+        replace_file(path, to_json(value) + "\n")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise UsageError(f"Cannot read {path}: {error}.") from error
 
 
 def to_json(value: Any) -> str:

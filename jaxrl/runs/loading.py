@@ -1,7 +1,6 @@
-"""Policies from run folders."""
+"""Policies and weights from run folders."""
 
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,10 +13,12 @@ from jaxrl.core.errors import UsageError
 from jaxrl.core.policy import Policy
 from jaxrl.core.struct import PyTree
 from jaxrl.runs import build, folder
-from jaxrl.runs.checkpoints import Checkpoints
+from jaxrl.runs.checkpoints import Checkpoints, MismatchError
 from jaxrl.runs.config import Config
-from jaxrl.runs.program import Program, Progress
-from jaxrl.runs.resolve import gather, resolve
+from jaxrl.runs.layout import Layout
+from jaxrl.runs.plan import Plan, member_config
+from jaxrl.runs.program import Program
+from jaxrl.runs.resolve import is_sweep, override, resolve
 
 # A policy does not depend on these, so a run that was given them as objects loads without them.
 _TRAINING_ONLY = ("critic", "objective", "optimizer")
@@ -29,48 +30,90 @@ class Loaded(NamedTuple):
     policy: Policy
 
 
-def load(folder: str | os.PathLike[str], *, best: bool = False, **objects: Any) -> Policy:
-    """The policy of a run, from its newest sound checkpoint.
+def load(
+    folder: str | os.PathLike[str], *, member: int | None = None, best: bool = False, **objects: Any
+) -> Policy:
+    """The policy of a run, from its newest sound checkpoint, on whatever devices there are.
 
     Args:
+        member: for a sweep, which one; by default the best member of the best trial. The path
+            `<sweep>/3` means the same as `member=3`.
         best: take the weights that did best in the run's evaluations, rather than the last.
         **objects: `agent=` or `env=` again, if the run was given one as a Python object.
     """
-    return open_run(Path(folder), best=best, overrides=objects).policy
+    return open_run(Path(folder), member, best, objects).policy
 
 
-def open_run(path: Path, *, best: bool = False, overrides: Config) -> Loaded:
+def open_run(path: Path, member: int | None, best: bool, overrides: Config) -> Loaded:
     """A run's config, env and policy. Overrides such as `env.gravity` apply to all three."""
-    folder.require_run(path)
-    overrides = dict(overrides)
-    stored, given = gather(path / "config.yaml", overrides.pop("env", None), overrides)
-    config = resolve([stored | dict.fromkeys(set(_TRAINING_ONLY) & set(stored)), given])
+    stored = _Stored.find(path, member)
+    unneeded = dict.fromkeys(set(_TRAINING_ONLY) & set(stored.config))
+    config = resolve(override(stored.config | unneeded | {"preset": False}, overrides))
     env = build.make_env(config)
     learner = build.make_learner(config, env)
     example = {"obs": env.observation_space.zeros(), "action": env.action_space.zeros()}
     template = jax.eval_shape(learner.actor.init, jax.random.key(0), example)
-    checkpoints = Checkpoints(path / "checkpoints")
-    variables = _read_best(checkpoints, template) if best else _read_actor(checkpoints, template)
+    variables = stored.best(template) if best else stored.network("actor", template)
     return Loaded(config, env, Policy(learner.actor, jax.device_put(variables)))
 
 
-def _networks(variables: dict[str, Variables]) -> PyTree:
-    """A tree with the paths that these variables have in a checkpoint."""
-    networks = {name: {"variables": own} for name, own in variables.items()}
-    return {"progress": {"state": {"networks": networks}}}
+def member_settings(path: Path) -> Config:
+    """The config of a run, or of a sweep's member."""
+    return _Stored.find(path, None).config
 
 
-def _read_actor(checkpoints: Checkpoints, template: Variables) -> Variables:
-    tree, _ = checkpoints.restore(_networks({"actor": template}))
-    return tree["progress"]["state"]["networks"]["actor"]["variables"]
+def initial_weights(program: Program) -> dict[str, Variables]:
+    """What `init_from` gives: that run's actor, and those of its other networks that fit."""
+    if program.options.init_from is None:
+        return {}
+    stored, weights = _Stored.find(Path(program.options.init_from), None), {}
+    for name, network in program.one_member.state.networks.items():
+        try:
+            weights[name] = stored.network(name, network.variables)
+        except MismatchError:
+            if name == "actor":
+                raise
+    return weights
 
 
-def _read_best(checkpoints: Checkpoints, template: Variables) -> Variables:
-    tree, _ = checkpoints.restore({"best": {"variables": template, "iterations": np.int64(0)}})
-    if not tree["best"]["iterations"]:
-        raise UsageError("This run has no best weights, as it was not evaluated: set eval_every.")
-    return tree["best"]["variables"]
+class _Stored(NamedTuple):
+    """One member's place in a folder."""
 
+    config: Config
+    checkpoints: Checkpoints
+    width: int | None = None
+    position: int = 0
 
-def initial_weights(program: Program, checkpoints: Checkpoints) -> Callable[[Progress], Progress]:
-    return lambda progress: progress
+    @staticmethod
+    def find(path: Path, member: int | None) -> "_Stored":
+        if member is None and path.name.isdecimal() and (path.parent / "sweep.json").exists():
+            path, member = path.parent, int(path.name)
+        config = folder.require_run(path)
+        if not is_sweep(config):
+            if member:
+                raise UsageError(f"{path} is a single run, so it has no member {member}.")
+            return _Stored(config, Checkpoints(path / "checkpoints"))
+        if member is None:
+            if not (path / "summary.json").exists():
+                raise UsageError(f"The sweep {path} is unfinished: name a member, as in {path}/0.")
+            member = folder.read_json(path / "summary.json")["ranking"][0]["best_member"]
+        plan = Plan.read(path)
+        for number, batch in enumerate(plan.batches):
+            if member in batch["members"]:
+                own = member_config(config, *plan.member(member))
+                position = batch["members"].index(member)
+                return _Stored(own, plan.checkpoints(number), batch["width"], position)
+        count = sum(len(batch["members"]) for batch in plan.batches)
+        raise UsageError(f"{path} has no member {member}; it has {count}, numbered from 0.")
+
+    def network(self, name: str, template: Variables) -> Variables:
+        return self._read(f"progress.state.networks.{name}.variables", template)
+
+    def best(self, template: Variables) -> Variables:
+        if not self._read("best.iterations", np.int64(0)):
+            raise UsageError("No evaluation chose best weights here. Train with --eval-every.")
+        return self._read("best.variables", template)
+
+    def _read(self, path: str, template: PyTree) -> PyTree:
+        tree, _ = self.checkpoints.restore(Layout(width=self.width).shapes(template, 0), path)
+        return tree if self.width is None else jax.tree.map(lambda x: x[self.position], tree)

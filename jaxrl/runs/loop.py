@@ -4,25 +4,24 @@ How a run is cut into chunks changes no bit of it, so chunks follow the clock on
 rows, evaluations and checkpoints follow the step count.
 """
 
-import contextlib
-import dataclasses
 import logging
 import math
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from jaxrl.core.agent import Variables
+from jaxrl.core.errors import UsageError
 from jaxrl.core.metrics import Metrics
-from jaxrl.runs.callbacks import Callback, Row
+from jaxrl.runs import hosts
+from jaxrl.runs.callbacks import Row
 from jaxrl.runs.checkpoints import Checkpoints
+from jaxrl.runs.hosting import Host, Interrupted
 from jaxrl.runs.member import Member
-from jaxrl.runs.program import Program, Progress, actor_variables
+from jaxrl.runs.program import PROGRESS_AXES, Program, Progress, actor_variables
 
 _CHUNK_SECONDS = 0.5
 _MOST_UNSAVED_SECONDS = 600
@@ -30,40 +29,6 @@ _ROWS = 100
 _ROWS_PER_EVALUATION = 20
 _MOST_STEPS_PER_ROW = 2**30  # a row's counts are int32
 _log = logging.getLogger("jaxrl")
-
-
-class Interrupted(KeyboardInterrupt):
-    """Ctrl-C or SIGTERM stopped a run, after it was saved."""
-
-    def __init__(self, signal_number: int) -> None:
-        super().__init__("Stopped and saved. The same command continues the run.")
-        self.signal_number = signal_number
-
-
-@dataclasses.dataclass
-class Host:
-    """What the loops of one folder share."""
-
-    callbacks: Sequence[Callback] = ()
-    show_speed: Callable[[float], None] = lambda steps_per_second: None
-    signal_number: int = 0
-
-    @contextlib.contextmanager
-    def deferring_signals(self) -> Iterator[None]:
-        """Note Ctrl-C and SIGTERM, so that the loop can save first. A second one acts at once."""
-
-        def note(number: int, _: object) -> None:
-            self.signal_number = number
-            signal.signal(number, usual[number])
-
-        in_main_thread = threading.current_thread() is threading.main_thread()
-        numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
-        usual: dict[int, Any] = {number: signal.signal(number, note) for number in numbers}
-        try:
-            yield
-        finally:
-            for number, handler in usual.items():
-                signal.signal(number, handler)
 
 
 class Best(NamedTuple):
@@ -90,53 +55,58 @@ class Loop:
             checkpoints,
             host,
         )
-        self.numbers = program.arguments(members)
+        self.layout, self.numbers = program.layout, program.arguments(members)
         self.per_iteration = program.learner.steps_per_iteration
         self.last = program.learner.iterations
         options = program.options
         per_row = math.ceil(self.last / _ROWS) * self.per_iteration
         self.log_every = min(options.log_every or per_row, _MOST_STEPS_PER_ROW)
-        usual = per_row * _ROWS_PER_EVALUATION if self._evaluates_by_default else None
+        # Evaluating a whole sweep costs much, so it is done along the way only if asked for.
+        usual = per_row * _ROWS_PER_EVALUATION if self.layout.width is None else None
         self.eval_every = options.eval_every or usual
         self.checkpoint_every = options.checkpoint_every or usual
         self.seconds = {"train_seconds": 0.0, "compile_seconds": 0.0}
-        self._reported: set[int] = set()
+        self._diverged: set[int] = set()
 
-    @property
-    def _evaluates_by_default(self) -> bool:
-        return self.program.template().diverged_at.ndim == 0
-
-    def run(self, prepare: Callable[[Progress], Progress]) -> list[dict[str, Any]]:
-        """Each member's result. `prepare` may change a fresh start."""
-        self._begin(prepare)
+    def run(self, initial_weights: dict[str, Variables]) -> list[dict[str, Any]]:
+        """Each member's result. The initial weights count only on a fresh start."""
+        self._begin(initial_weights)
         self._each("start", [self.steps] * len(self.members))
         chunk, saved_at, saved_clock = 1, time.monotonic(), self.clock
-        while self.clock < self.last and len(self._reported) < len(self.members):
-            evaluation, checkpoint = self._next(self.eval_every), self._next(self.checkpoint_every)
-            row = min(self._next(self.log_every), evaluation)
-            count = min(chunk, min(row, checkpoint) - self.clock)
-            self.progress, metrics, seconds = self.program.advance(
-                self.numbers, self.progress, count, ends_row=self.clock + count == row
-            )
-            self.clock += count
-            self.seconds["train_seconds"] += seconds
-            if self.clock == row:
-                self._log_row(metrics, evaluate=bool(self.eval_every) and self.clock == evaluation)
-            self.host.show_speed(count * self.per_iteration * len(self.members) / seconds)
+        while self.clock < self.last and len(self._diverged) < len(self.members):
+            checkpoint = self._next(self.checkpoint_every)
+            count, seconds = self._advance(min(chunk, checkpoint - self.clock))
+            # Processes must take the same turns, so each acts on the largest of their readings.
+            readings = seconds, time.monotonic() - saved_at, self.host.signal_number
+            seconds, unsaved, stop = hosts.gather(*readings).max(0)
             chunk = max(1, min(4 * chunk, int(count * _CHUNK_SECONDS / seconds)))
-            overdue = time.monotonic() - saved_at > _MOST_UNSAVED_SECONDS
-            stop = self.host.signal_number
-            if self.clock == checkpoint or overdue or stop:
+            if self.clock == checkpoint or unsaved > _MOST_UNSAVED_SECONDS or stop:
                 self._save()
                 saved_at, saved_clock = time.monotonic(), self.clock
             if stop:
-                raise Interrupted(stop)
+                raise Interrupted(int(stop))
         if self.clock > saved_clock:
             self._save()
         results = self._results()
         self._count_compiling()
         self._each("finish", results)
         return results
+
+    def _advance(self, most: int) -> tuple[int, float]:
+        """One chunk, which stops at the end of a row: its iterations and seconds."""
+        evaluation = self._next(self.eval_every)
+        row = min(self._next(self.log_every), evaluation)
+        count = min(most, row - self.clock)
+        self.clock += count
+        self.progress, metrics, seconds = self.program.advance(
+            self.numbers, self.progress, count, ends_row=self.clock == row
+        )
+        self.seconds["train_seconds"] += seconds
+        if self.clock == row:
+            self._log_row(metrics, evaluate=bool(self.eval_every) and self.clock == evaluation)
+        if self.host.bar:
+            self.host.bar.show(count * self.per_iteration * len(self.members) / seconds)
+        return count, seconds
 
     @property
     def steps(self) -> int:
@@ -148,24 +118,34 @@ class Loop:
             return self.last
         return min(-(-(self.steps // every + 1) * every // self.per_iteration), self.last)
 
-    def _begin(self, prepare: Callable[[Progress], Progress]) -> None:
-        template = self.program.template()
+    def _begin(self, initial_weights: dict[str, Variables]) -> None:
+        template = self.program.template
         shape = template.diverged_at.shape
         weights = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), actor_variables(template))
         self.best = Best(weights, np.full(shape, -np.inf), np.zeros(shape, np.int64))
         if self.checkpoints.steps():
             tree, notes = self.checkpoints.restore({"progress": template, "best": self.best})
-            self.progress, self.best = self.program.place(tree["progress"]), tree["best"]
+            self.progress, self.best = (
+                self.layout.place(tree["progress"], PROGRESS_AXES),
+                tree["best"],
+            )
             self.seconds = {name: notes[name] for name in self.seconds}
         else:
-            self.progress = prepare(self.program.start(self.numbers))
-        self.clock = int(self.program.fetch(self.progress.state.clock))
+            self.progress = self.program.start(self.numbers, initial_weights)
+        self.clock = int(self.layout.fetch(self.progress.state.clock))
+        if np.ptp(hosts.gather(self.clock)):
+            raise UsageError(
+                f"The processes see different checkpoints: share {self.checkpoints.folder}."
+            )
         self._report_divergence()
 
     def _save(self) -> None:
         self._count_compiling()
-        tree = {"progress": self.program.fetch(self.progress), "best": self.best}
-        self.checkpoints.save(self.steps, tree, self.seconds, self.program.options.keep_checkpoints)
+        tree = {"progress": self.layout.fetch(self.progress), "best": self.best}
+        if hosts.is_first():
+            self.checkpoints.save(
+                self.steps, tree, self.seconds, self.program.options.keep_checkpoints
+            )
 
     def _count_compiling(self) -> None:
         self.seconds["compile_seconds"] += self.program.compile_seconds
@@ -177,7 +157,7 @@ class Loop:
                 getattr(callback, event)(member, value)
 
     def _log_row(self, metrics: Metrics, *, evaluate: bool) -> None:
-        columns = self.program.by_member(metrics)
+        columns = self.layout.by_member(metrics)
         self._report_divergence()
         if evaluate:
             columns["eval_return"] = self._keep_best()
@@ -189,10 +169,10 @@ class Loop:
         self._each("log", rows)
 
     def _report_divergence(self) -> None:
-        diverged_at = self.program.by_member(self.progress.diverged_at)
+        diverged_at = self.layout.by_member(self.progress.diverged_at)
         for member, iteration in zip(self.members, diverged_at, strict=False):
-            if iteration and member.index not in self._reported:
-                self._reported.add(member.index)
+            if iteration and member.index not in self._diverged:
+                self._diverged.add(member.index)
                 _log.warning(
                     "Member %d (%s) turned NaN or infinite at iteration %d.",
                     *(member.index, member.label, iteration),
@@ -201,28 +181,28 @@ class Loop:
     def _keep_best(self) -> np.ndarray:
         variables = actor_variables(self.progress)
         evaluation = self.program.evaluate(self.numbers, variables, for_selection=True)
-        score = self.program.fetch(evaluation.returns).mean(-1, dtype=np.float64)
-        score = np.where(self.program.fetch(self.progress.diverged_at), np.nan, score)
+        score = self.layout.fetch(evaluation.returns).mean(-1, dtype=np.float64)
+        score = np.where(self.layout.fetch(self.progress.diverged_at), np.nan, score)
         better = np.asarray(score >= self.best.score)
 
         def choose(new: np.ndarray, old: np.ndarray) -> np.ndarray:
             return np.where(np.expand_dims(better, tuple(range(better.ndim, old.ndim))), new, old)
 
-        now = Best(self.program.fetch(variables), score, np.asarray(self.clock))
+        now = Best(self.layout.fetch(variables), score, np.asarray(self.clock))
         self.best = jax.tree.map(choose, now, self.best)
         return score.reshape(-1)
 
     def _results(self) -> list[dict[str, Any]]:
         def report(variables: Variables) -> Any:
             evaluation = self.program.evaluate(self.numbers, variables, for_selection=False)
-            fetched = self.program.by_member(evaluation)
+            fetched = self.layout.by_member(evaluation)
             return jax.tree.map(lambda x: x.mean(-1, dtype=np.float64), fetched)
 
         final = best = report(actor_variables(self.progress))
         best_at = self.best.iterations.reshape(-1)
         if not np.isin(best_at, (0, self.clock)).all():
-            best = report(self.program.place(self.best.variables))
-        diverged_at = self.program.by_member(self.progress.diverged_at)
+            best = report(self.layout.place(self.best.variables))
+        diverged_at = self.layout.by_member(self.progress.diverged_at)
         results = []
         for i in range(len(self.members)):
             result = {

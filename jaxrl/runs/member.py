@@ -1,6 +1,7 @@
 """One training within a folder: a run has one member, and a sweep has many."""
 
 import dataclasses
+from pathlib import Path
 
 from jaxrl.core.env import Env
 from jaxrl.runs.config import Config
@@ -13,12 +14,14 @@ class Member:
     Attributes:
         index: its number in the sweep; 0 for a single run.
         config: everything that it runs with, as one flat dict.
+        folder: the run's or the sweep's.
         settings: the part of `config` that the sweep varies.
     """
 
     index: int
     config: Config
     env: Env
+    folder: Path
     settings: Config = dataclasses.field(default_factory=dict)
 
     @property

@@ -15,6 +15,7 @@ from jax import Array
 from jaxrl.core import metrics, trees
 from jaxrl.core.agent import Variables
 from jaxrl.core.evaluation import Evaluation, evaluate
+from jaxrl.core.keys import beside
 from jaxrl.core.metrics import Metrics, Tallies
 from jaxrl.core.policy import Policy
 from jaxrl.core.settings import alternatives
@@ -22,6 +23,7 @@ from jaxrl.core.struct import PyTree
 from jaxrl.learners import Learner, LearnerState
 from jaxrl.runs import build
 from jaxrl.runs.config import Config
+from jaxrl.runs.layout import Layout
 from jaxrl.runs.member import Member
 from jaxrl.runs.resolve import Options
 
@@ -44,6 +46,11 @@ class Progress(NamedTuple):
     diverged_at: Array  # the first iteration, from 1, with a loss or weight not finite; else 0
 
 
+# Members share their clock, so that what it gates stays a branch.
+_AXES: Any = (None, *[0] * (len(LearnerState._fields) - 1))
+PROGRESS_AXES = Progress(LearnerState(*_AXES), *_AXES[1:3])
+
+
 def traced_settings(config: Config) -> dict[str, float]:
     """The learner's settings that are passed as arguments rather than compiled in."""
 
@@ -60,86 +67,94 @@ def traced_settings(config: Config) -> dict[str, float]:
     }
 
 
-def episodes_key(seed: int | Array, *, for_selection: bool | Array = False) -> Array:
+def episodes_key(seed: int, *, for_selection: bool | Array = False) -> Array:
     """The key of the reported episodes, or of those that choose the best weights."""
-    return jax.random.fold_in(jax.random.key(seed), jnp.uint32(2**31) + for_selection)
+    key = jax.random.key(seed)
+    return jnp.where(for_selection, beside(key, 1), beside(key, 0))
 
 
 def evaluation_steps(options: Options, max_steps: int | None) -> int | None:
     return options.eval_steps or (None if max_steps else _ENDLESS_EVAL_STEPS)
 
 
-class Program:
-    """Trains one member at a time. All that are given must agree but for their `Numbers`."""
+def varying_leaves(members: Sequence[Member]) -> tuple[int, ...]:
+    """The env's leaves that differ. The rest stay constants, which the compiler can fold."""
+    by_leaf = zip(*(jax.tree.leaves(member.env) for member in members), strict=True)
+    return tuple(
+        index
+        for index, values in enumerate(by_leaf)
+        if not all(np.array_equal(values[0], value) for value in values)
+    )
 
-    def __init__(self, members: Sequence[Member]) -> None:
+
+class Program:
+    """Trains any of the given members, which must agree in all but their `Numbers`."""
+
+    def __init__(self, members: Sequence[Member], layout: Layout) -> None:
         began = time.perf_counter()
         self.config, self.options = members[0].config, Options.of(members[0].config)
-        self.learner = build.make_learner(self.config, members[0].env)
-        # Physics that no member changes stay constants, which the compiler can fold.
-        self._varying = [
-            index
-            for index, values in enumerate(
-                zip(*(jax.tree.leaves(member.env) for member in members), strict=True)
-            )
-            if not all(np.array_equal(values[0], value) for value in values)
-        ]
+        self.layout, self._varying = layout, varying_leaves(members)
+        self.learner = build.make_learner(self.config, members[0].env).across(layout.env_mesh)
         self._iterate = jax.jit(lambda numbers, state: self._learner(numbers).iterate(state))
-        self._init = jax.jit(lambda n: self._learner(n).init(jax.random.key(n.seed)))
+        self._init = jax.jit(lambda n, given: self._learner(n).init(jax.random.key(n.seed), given))
         self._example = self._numbers(members[0])
-        state = jax.eval_shape(self._init, self._example)
+        state = jax.eval_shape(self._init, self._example, {})
         tallies = jax.eval_shape(self._iterate, self._example, state)[1]
         self._typed = Progress(state, tallies, state.clock)
+        self.one_member: Progress = jax.eval_shape(_without_keys, self._typed)
+        self.template: Progress = layout.shapes(self.one_member, PROGRESS_AXES)
         self._compiled: dict[str, Any] = {}
         self.compile_seconds = time.perf_counter() - began
 
     def arguments(self, members: Sequence[Member]) -> Numbers:
-        (member,) = members
-        return self.place(self._numbers(member))
+        return self.layout.place(self.layout.stack([self._numbers(member) for member in members]))
 
-    def start(self, numbers: Numbers) -> Progress:
-        return self._compile(self._start, numbers)(numbers)
+    def start(self, numbers: Numbers, variables: dict[str, Variables]) -> Progress:
+        """Fresh progress, with these variables for the networks that they name."""
+        compiled = self._compile(self._start, (numbers, variables), (0, None), PROGRESS_AXES)
+        return compiled(numbers, variables)
 
     def advance(
         self, numbers: Numbers, progress: Progress, iterations: int, ends_row: bool
     ) -> tuple[Progress, Metrics, float]:
         """Consume `progress`. Also gives the row's metrics so far, and the seconds spent."""
-        arguments = numbers, progress, np.int32(iterations), np.bool_(ends_row)
-        compiled = self._compile(self._advance, *arguments, donate=(1,))
+        compiled = self._compiled_advance()
         began = time.perf_counter()
-        progress, row = jax.block_until_ready(compiled(*arguments))
+        result = compiled(numbers, progress, np.int32(iterations), np.bool_(ends_row))
+        progress, row = jax.block_until_ready(result)
         return progress, row, time.perf_counter() - began
 
     def evaluate(self, numbers: Numbers, variables: Variables, for_selection: bool) -> Evaluation:
         arguments = numbers, variables, np.bool_(for_selection)
-        return self._compile(self._evaluate, *arguments)(*arguments)
+        return self._compile(self._evaluate, arguments, (0, 0, None), 0)(*arguments)
 
-    def template(self) -> Progress:
-        """The shapes of `Progress` as `fetch` gives it."""
-        return jax.eval_shape(_without_keys, self._typed)
+    def bytes_per_device(self) -> int:
+        """The memory that training needs, as the compiler plans it. Nothing is allocated."""
+        plan = self._compiled_advance().memory_analysis()
+        held = plan.argument_size_in_bytes + plan.output_size_in_bytes - plan.alias_size_in_bytes
+        return held + plan.temp_size_in_bytes
 
-    def place(self, tree: PyTree) -> PyTree:
-        """From the host to the devices."""
-        return jax.device_put(tree)
-
-    def fetch(self, tree: PyTree) -> PyTree:
-        """From the devices to the host, as copies that outlive donation."""
-        return jax.tree.map(np.array, tree)
-
-    def by_member(self, tree: PyTree) -> PyTree:
-        """Fetch results, with a leading axis over members."""
-        return jax.tree.map(lambda x: x[None], self.fetch(tree))
-
-    def _wrap(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Callable[..., Any]:
-        """Turn a function for one member into one for all that train together."""
-        return function
+    def _compiled_advance(self) -> Any:
+        arguments = self.layout.shapes(self._example, 0), self.template, np.int32(0), np.False_
+        axes = (0, PROGRESS_AXES, None, None), (PROGRESS_AXES, 0)
+        return self._compile(self._advance, arguments, *axes, donate=(1,))
 
     def _compile(
-        self, function: Callable[..., Any], *arguments: Any, donate: tuple[int, ...] = ()
+        self,
+        function: Callable[..., Any],
+        arguments: tuple[Any, ...],
+        in_axes: PyTree,
+        out_axes: PyTree,
+        donate: tuple[int, ...] = (),
     ) -> Any:
         if function.__name__ not in self._compiled:
             began = time.perf_counter()
-            jitted = jax.jit(self._wrap(function, arguments), donate_argnums=donate)
+            jitted = jax.jit(
+                self.layout.over_members(function, in_axes, out_axes),
+                in_shardings=self.layout.shardings(in_axes),
+                out_shardings=self.layout.shardings(out_axes),
+                donate_argnums=donate,
+            )
             self._compiled[function.__name__] = jitted.lower(*arguments).compile()
             self.compile_seconds += time.perf_counter() - began
         return self._compiled[function.__name__]
@@ -157,11 +172,13 @@ class Program:
         leaves, structure = jax.tree.flatten(self.learner.env)
         leaves = [numbers.env_leaves.get(index, leaf) for index, leaf in enumerate(leaves)]
         env = jax.tree.unflatten(structure, leaves)
-        return build.make_learner(self.config | numbers.settings, env)
+        return build.make_learner(self.config | numbers.settings, env).across(self.layout.env_mesh)
 
-    def _start(self, numbers: Numbers) -> Progress:
+    def _start(self, numbers: Numbers, variables: dict[str, Variables]) -> Progress:
+        like = {name: self._typed.state.networks[name].variables for name in variables}
+        state = self._init(numbers, _with_keys(variables, like))
         nothing = metrics.zeros_like(self._typed.tallies)
-        return _without_keys(Progress(self._init(numbers), nothing, jnp.zeros((), jnp.int32)))
+        return _without_keys(Progress(state, nothing, jnp.zeros((), jnp.int32)))
 
     def _advance(
         self, numbers: Numbers, progress: Progress, iterations: Array, ends_row: Array

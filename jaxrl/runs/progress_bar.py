@@ -1,8 +1,6 @@
 """A progress bar on standard error, with the return and steps per second."""
 
 import statistics
-from types import TracebackType
-from typing import Self
 
 from rich import progress
 from rich.console import Console
@@ -34,12 +32,9 @@ class ProgressBar(Callback):
         self._steps: dict[int, int] = {}
         self._returns: dict[int, float] = {}
         self._lines = 0
-
-    def __enter__(self) -> Self:
         self._bar.start()
-        return self
 
-    def __exit__(self, *_: type[BaseException] | BaseException | TracebackType | None) -> None:
+    def close(self) -> None:
         if self._console.is_terminal:
             self._bar.stop()
 

@@ -12,7 +12,7 @@ from jaxrl.core.settings import Count, Range, coerce
 from jaxrl.core.struct import Struct
 from jaxrl.envs.registry import describe, env_names
 from jaxrl.runs import build
-from jaxrl.runs.config import Config, flatten, read_config, read_yaml, section, storable
+from jaxrl.runs.config import OWN_OBJECT, Config, flatten, read_config, read_yaml, section, storable
 
 _PRESETS = Path(__file__).parent / "presets"
 Seed = Annotated[int, Range(0, 2**31 - 1)]
@@ -36,7 +36,26 @@ class Options(Struct):
         return Options(**{name: config[name] for name in _OPTIONS if name in config})
 
 
+class SweepOptions(Struct):
+    """The settings of a sweep, besides the `sweep.<name>` entries that say what it varies."""
+
+    seeds: Count | tuple[Seed, ...] = 1
+    search: Literal["grid", "random", "optuna"] | None = None
+    trials: Count | None = None
+    trials_at_once: Count = 8
+    members_at_once: Count | None = None
+
+    @staticmethod
+    def of(config: Config) -> "SweepOptions":
+        return SweepOptions(**{name: config[name] for name in SWEEP_OPTIONS if name in config})
+
+
 _OPTIONS = {field.name: field.default for field in dataclasses.fields(Options)}
+SWEEP_OPTIONS = {field.name: field.default for field in dataclasses.fields(SweepOptions)}
+
+
+def is_sweep(config: Config) -> bool:
+    return any(name in SWEEP_OPTIONS or name.startswith("sweep.") for name in config)
 
 
 @functools.cache
@@ -48,22 +67,28 @@ def presets(learner: str) -> dict[str, Config]:
 
 def gather(source: str | os.PathLike[str], env: Any, overrides: Config) -> list[Config]:
     """The layers of a request: a learner's name or a YAML file, then the env and overrides."""
-    given = flatten({"env": env} | overrides if env is not None else overrides)
-    if isinstance(given.get("env"), Env):
-        given = _by_name(given["env"]) | {k: v for k, v in given.items() if k != "env"}
-    if isinstance(given.get("init_from"), os.PathLike):
-        given["init_from"] = os.fspath(given["init_from"])
+    overrides = overrides if env is None else {"env": env} | overrides
     path = Path(source)
     if source in build.LEARNERS or not (path.suffix or path.exists()):
-        return [{"learner": source}, given]
+        return override({"learner": source}, overrides)
     stored = read_config(path / "config.yaml" if path.is_dir() else path)
     for name, known in (("learner", lambda: build.LEARNERS), ("env", env_names)):
         if isinstance(stored.get(name), str) and ":" not in stored[name]:
             spelled = {option.lower(): option for option in known()}
             stored[name] = spelled.get(stored[name].lower(), stored[name])
-    if "env" in given and stored.get("env") not in (given["env"], build.OWN_OBJECT, None):
-        stored = {k: v for k, v in stored.items() if not k.startswith("env.")}
-    return [stored, given]
+    return override(stored, overrides)
+
+
+def override(base: Config, overrides: Config) -> list[Config]:
+    """The two as layers. Naming another env drops the settings of the one that it replaces."""
+    given = flatten(overrides)
+    if isinstance(given.get("env"), Env):
+        given = _by_name(given["env"]) | {k: v for k, v in given.items() if k != "env"}
+    if isinstance(given.get("init_from"), os.PathLike):
+        given["init_from"] = os.fspath(given["init_from"])
+    if "env" in given and base.get("env") not in (given["env"], OWN_OBJECT, None):
+        base = {name: value for name, value in base.items() if not name.startswith("env.")}
+    return [base, given]
 
 
 def _by_name(env: Env) -> Config:
@@ -80,10 +105,16 @@ def resolve(layers: list[Config]) -> Config:
         if asked.get(name) is None:
             raise UsageError(f"No {name} was given. Name one, such as {example}.")
     learner, parameters = asked["learner"], build.learner_parameters(asked["learner"])
-    known = ["learner", "env", "preset", "format", *parameters, *_OPTIONS]
+    known = ["learner", "env", "preset", "format", *parameters, *_OPTIONS, *SWEEP_OPTIONS]
     for name in asked:
-        if name not in known and not name.startswith("env."):
-            raise unknown_name(f"{learner} setting", name, [*known, *_env_settings(asked["env"])])
+        setting = name.removeprefix("sweep.")
+        if setting not in known and not setting.startswith("env."):
+            known += _env_settings(asked["env"])
+            raise unknown_name(f"{learner} setting", setting, known)
+        if setting != name and setting not in parameters and not setting.startswith("env."):
+            raise UsageError(
+                f"{setting} cannot be swept; only the learner's and env's settings can."
+            )
 
     config = {"learner": learner, "env": asked["env"]}
     config |= {name: parameter.default for name, parameter in parameters.items()} | _OPTIONS
@@ -91,17 +122,19 @@ def resolve(layers: list[Config]) -> Config:
     wants_preset = coerce("preset", asked.get("preset", "format" not in asked), bool)
     preset = presets(learner).get(asked["env"], {}) if isinstance(asked["env"], str) else {}
     for layer in [preset if wants_preset else {}, *layers]:
-        replaced = build.replaced_shorthands(learner, layer)
+        replaced = build.replaced_shorthands(learner, layer) | {f"sweep.{name}" for name in layer}
+        replaced |= set(section(layer, "sweep"))
         config = {name: value for name, value in config.items() if name not in replaced} | layer
     config = {name: value for name, value in config.items() if name not in ("preset", "format")}
     Options.of(config)
-    return config
+    return config | SWEEP_OPTIONS | config if is_sweep(config) else config
 
 
 def with_env_defaults(config: Config, env: Env) -> Config:
     """The config with every setting of a built-in env spelled out."""
     if isinstance(config["env"], str) and ":" not in config["env"]:
-        return {"learner": config["learner"]} | _by_name(env) | config
+        unswept = {k: v for k, v in _by_name(env).items() if f"sweep.{k}" not in config}
+        return {"learner": config["learner"]} | unswept | config
     return config
 
 

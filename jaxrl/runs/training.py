@@ -1,8 +1,7 @@
 """Start or continue one run."""
 
-import contextlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,18 +11,18 @@ from jaxrl.core.env import Env
 from jaxrl.core.errors import UsageError
 from jaxrl.core.policy import Policy
 from jaxrl.runs import build, folder, loading
-from jaxrl.runs.callbacks import Callback, CsvLog, TensorBoardLog
+from jaxrl.runs.callbacks import Callback
 from jaxrl.runs.checkpoints import Checkpoints
-from jaxrl.runs.config import Config, storable, to_yaml
-from jaxrl.runs.loop import Host, Loop
-from jaxrl.runs.member import Member, show
-from jaxrl.runs.program import Program
-from jaxrl.runs.progress_bar import ProgressBar
-from jaxrl.runs.resolve import gather, resolve, with_env_defaults
+from jaxrl.runs.config import Config
+from jaxrl.runs.hosting import continuing, hosting, write_summary
+from jaxrl.runs.layout import Layout, count_devices
+from jaxrl.runs.loop import Loop
+from jaxrl.runs.member import Member
+from jaxrl.runs.program import Program, actor_variables
+from jaxrl.runs.resolve import Options, gather, is_sweep, resolve, with_env_defaults
+from jaxrl.runs.sizing import choose_num_envs
 
 PathLike = str | os.PathLike[str]
-# These change no weight, so a resumed run may give them anew; left out, they keep their values.
-_CADENCE = ("eval_every", "checkpoint_every", "log_every", "keep_checkpoints")
 
 
 class Run(NamedTuple):
@@ -61,65 +60,22 @@ def train(
     layers: list[Config], out: PathLike | None, callbacks: Sequence[Callback], progress: bool
 ) -> Run:
     config = resolve(layers)
+    if is_sweep(config):
+        raise UsageError("This config describes a sweep: run it with `jaxrl sweep` or jaxrl.sweep.")
     env = build.make_env(config)
     config = with_env_defaults(config, env)
     with folder.claimed(out, config) as path:
         config = continuing(path, config, layers)
-        member = Member(0, config, env)
-        program, checkpoints = Program([member]), Checkpoints(path / "checkpoints")
-        prepare = loading.initial_weights(program, checkpoints)
+        layout = Layout(count_devices(Options.of(config).devices, usual=1))
+        if config["num_envs"] == "auto":
+            config["num_envs"] = choose_num_envs(Member(0, config, env, path), layout)
+        member, checkpoints = Member(0, config, env, path), Checkpoints(path / "checkpoints")
+        program = Program([member], layout)
+        weights = {} if checkpoints.steps() else loading.initial_weights(program)
         steps = program.learner.iterations * program.learner.steps_per_iteration
         with hosting(path, config, callbacks, steps if progress else None) as host:
             loop = Loop(program, [member], checkpoints, host)
-            (result,) = loop.run(prepare)
-        summary = write_summary(path, result | loop.seconds)
-    variables = program.fetch(loop.progress.state.networks["actor"].variables)
-    return Run(path, summary, Policy(program.learner.actor, jax.device_put(variables)))
-
-
-def continuing(path: Path, config: Config, layers: list[Config]) -> Config:
-    """The config to run with, given what the folder holds. Only `steps` may differ, by growing."""
-    stored = folder.stored_config(path)
-    if stored is None:
-        return config
-    stored = resolve([stored])
-    asked = {name for layer in layers for name in layer}
-    config = config | {name: stored[name] for name in _CADENCE if name not in asked}
-    if config.get("anneal_steps", 0) is None:
-        grown = config["steps"] != stored["steps"]
-        config["anneal_steps"] = stored.get("anneal_steps") or (stored["steps"] if grown else None)
-    expected = stored | {"anneal_steps": stored.get("anneal_steps") or stored["steps"]}
-    given = config | {"anneal_steps": config.get("anneal_steps") or config["steps"]}
-    if "anneal_steps" not in config:
-        given["anneal_steps"] = expected["anneal_steps"]
-    for name in expected | given:
-        before, now = (storable(side.get(name)) for side in (expected, given))
-        if before != now and name not in _CADENCE and not (name == "steps" and now > before):
-            raise UsageError(
-                f"{path} holds a run with {name}={show(before)}, not {name}={show(now)}; only "
-                f"steps may change, by growing. Name a new folder, or continue that run with its "
-                f"own config, {path / 'config.yaml'}."
-            )
-    return config
-
-
-@contextlib.contextmanager
-def hosting(
-    path: Path, config: Config, callbacks: Sequence[Callback], bar_steps: int | None
-) -> Iterator[Host]:
-    """Store the config, and open the logs and, given its length, the progress bar."""
-    folder.replace_file(path / "config.yaml", to_yaml(config))
-    (path / "summary.json").unlink(missing_ok=True)
-    host = Host([CsvLog(path / "metrics.csv"), TensorBoardLog(path / "tensorboard"), *callbacks])
-    with contextlib.ExitStack() as stack:
-        if bar_steps is not None:
-            bar = stack.enter_context(ProgressBar(folder.title(config), bar_steps))
-            host.callbacks, host.show_speed = [*host.callbacks, bar], bar.show
-        stack.enter_context(host.deferring_signals())
-        yield host
-
-
-def write_summary(path: Path, results: dict[str, Any]) -> dict[str, Any]:
-    summary = results | {"device": jax.devices()[0].device_kind}
-    folder.replace_file(path / "summary.json", folder.to_json(summary) + "\n")
-    return summary
+            (result,) = loop.run(weights)
+        summary = write_summary(path, result | loop.seconds, layout.devices)
+    variables = jax.device_put(layout.fetch(actor_variables(loop.progress)))
+    return Run(path, summary, Policy(program.learner.actor, variables))

@@ -14,7 +14,7 @@ from jaxrl.core.errors import UsageError
 from jaxrl.core.masked import masked_mean
 from jaxrl.core.settings import Count, Range, Scalar, Whole
 from jaxrl.core.struct import PyTree
-from jaxrl.envs.cluster import deeprm_views
+from jaxrl.envs.cluster import deeprm_picture, deeprm_views
 from jaxrl.envs.cluster.deeprm_state import (
     LARGEST_DEMAND,
     LONGEST_JOB,
@@ -131,6 +131,10 @@ class DeepRM(Env):
             info=self._figures(state),
             duration=jnp.where(books, 0, 1),
         )
+
+    def render(self, state: DeepRMState) -> np.ndarray:
+        """`[height, width, 3]` a picture of the pool and the slots."""
+        return deeprm_picture.render(self, state)
 
     @property
     def _arrival(self) -> Array:

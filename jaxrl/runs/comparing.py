@@ -1,0 +1,111 @@
+"""Runs and heuristics on the same episodes, with paired differences."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxrl import agents
+from jaxrl.core.agent import Agent
+from jaxrl.core.env import Env
+from jaxrl.core.errors import UsageError, unknown_name
+from jaxrl.core.evaluation import Evaluation
+from jaxrl.core.settings import Count, coerce
+from jaxrl.envs import cluster
+from jaxrl.runs import build, loading, scoring, statistics
+from jaxrl.runs.config import Config, flatten
+from jaxrl.runs.resolve import Seed, override
+
+# It changes what a policy sees but not the episodes, so each run keeps its own.
+_VIEW = "env.observation"
+
+
+def compare(
+    *entries: str | os.PathLike[str],
+    episodes: int = 128,
+    seed: int = 0,
+    best: bool = False,
+    **overrides: Any,
+) -> dict[str, Any]:
+    """Score runs and heuristics on the same episodes, and compare each with the first.
+
+    Args:
+        entries: run folders, and names of the env's heuristics such as `"sjf"` or `"random"`.
+        best: use each run's best weights rather than its last.
+        **overrides: changes to the env, which is otherwise that of the first run.
+
+    Returns:
+        For each entry, and for its return and each of the env's figures: the `mean` and its
+        `interval`, and the mean `difference` from the first entry with its `difference_interval`.
+        Intervals are 95% bootstrap intervals over episodes.
+    """
+    return compare_with(list(map(os.fspath, entries)), episodes, seed, best, flatten(overrides))
+
+
+def compare_with(
+    names: list[str], episodes: int, seed: int, best: bool, overrides: Config
+) -> dict[str, Any]:
+    if len(set(names)) < max(len(names), 2):
+        raise UsageError("compare needs two or more entries, each named once.")
+    episodes, seed = coerce("episodes", episodes, Count), coerce("seed", seed, Seed)
+    runs = {name: loading.member_settings(Path(name)) for name in names if _is_folder(name)}
+    shared = _shared_env(runs, overrides)
+    env = build.make_env(shared)
+    known = heuristics(env)
+    for name in names:
+        if name not in runs and name not in known:
+            raise unknown_name("run folder or heuristic", name, known)
+
+    def score(name: str) -> Evaluation:
+        if name not in runs:
+            return scoring.score(shared, env, known[name], seed, episodes, greedy=True)
+        _, own_env, policy = loading.open_run(Path(name), None, best, overrides | shared)
+        return scoring.score(shared, own_env, policy, seed, episodes, greedy=True)
+
+    values = {name: _by_figure(score(name)) for name in names}
+    compared = {name: _against(values[name], values[names[0]]) for name in names}
+    return {"episodes": episodes, "baseline": names[0], "entries": compared}
+
+
+def _is_folder(name: str) -> bool:
+    return Path(name).is_dir() or len(Path(name).parts) > 1
+
+
+def _shared_env(runs: dict[str, Config], overrides: Config) -> Config:
+    if "env" not in overrides and len({config["env"] for config in runs.values()}) != 1:
+        found = ", ".join(f"{name} is on {config['env']}" for name, config in runs.items())
+        raise UsageError(
+            f"Say which env to compare on, as env=NAME: {found or 'no run names one'}."
+        )
+    base, given = override(next(iter(runs.values()), {}), overrides)
+    return {
+        name: value
+        for name, value in (base | given).items()
+        if name.split(".")[0] in ("env", "eval_steps") and name != _VIEW
+    }
+
+
+def heuristics(env: Env) -> dict[str, Agent]:
+    if isinstance(env, cluster.DeepRM):
+        return cluster.heuristics(env)
+    return {"random": agents.random_agent(env.action_space)}
+
+
+def _by_figure(evaluation: Evaluation) -> dict[str, Any]:
+    return {"return": evaluation.returns} | evaluation.figures
+
+
+def _against(values: dict[str, np.ndarray], baseline: dict[str, np.ndarray]) -> dict[str, Any]:
+    def interval(sample: np.ndarray) -> list[float]:
+        return statistics.bootstrap_interval(sample, statistics.mean).tolist()
+
+    return {
+        name: {
+            "mean": float(own.mean()),
+            "interval": interval(own),
+            "difference": float((own - baseline[name]).mean()),
+            "difference_interval": interval(own - baseline[name]),
+        }
+        for name, own in values.items()
+    }

@@ -1,0 +1,113 @@
+"""What surrounds the training of a run or a sweep: its stored config, logs, signals and summary."""
+
+import contextlib
+import dataclasses
+import signal
+import threading
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from jaxrl.core.errors import UsageError
+from jaxrl.runs import folder, hosts
+from jaxrl.runs.callbacks import Callback, CsvLog, TensorBoardLog
+from jaxrl.runs.config import Config, storable, to_yaml
+from jaxrl.runs.member import show
+from jaxrl.runs.progress_bar import ProgressBar
+from jaxrl.runs.resolve import resolve
+
+# A resumed run may give these anew; left out, they keep their stored values.
+_MAY_CHANGE = ("eval_every", "checkpoint_every", "log_every", "keep_checkpoints", "devices")
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM stopped a run, after it was saved."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__("Stopped and saved. The same command continues the run.")
+        self.signal_number = signal_number
+
+
+@dataclasses.dataclass
+class Host:
+    """What the loops of one folder share."""
+
+    callbacks: list[Callback] = dataclasses.field(default_factory=list)
+    bar: ProgressBar | None = None
+    signal_number: int = 0
+
+
+def continuing(path: Path, config: Config, layers: list[Config]) -> Config:
+    """The config to run with, given what the folder holds. Only `steps` may differ, by growing."""
+    stored = folder.stored_config(path)
+    if stored is None:
+        return config
+    stored = resolve([stored])
+    asked = {name for layer in layers for name in layer}
+    config = config | {name: stored[name] for name in _MAY_CHANGE if name not in asked}
+    if "devices" not in asked and stored["devices"] not in range(jax.device_count() + 1):
+        config["devices"] = stored["devices"] if stored["devices"] == "all" else None
+    if config.get("num_envs") == "auto":
+        config["num_envs"] = stored.get("num_envs")
+    if config.get("anneal_steps", 0) is None:  # schedules keep the horizon that they began with
+        grown = config.get("steps") != stored.get("steps")
+        horizon = stored.get("anneal_steps") or (stored.get("steps") if grown else None)
+        config["anneal_steps"] = stored["anneal_steps"] = horizon
+    for name in stored | config:
+        before, now = storable(stored.get(name)), storable(config.get(name))
+        grows = name == "steps" and all(type(x) in (int, float) for x in (before, now))
+        if before != now and name not in _MAY_CHANGE and not (grows and now > before):
+            raise UsageError(
+                f"{path} holds a run with {name}={show(before)}, not {name}={show(now)}; only "
+                f"steps may change, by growing. Name a new folder, or continue that run with its "
+                f"own config, {path / 'config.yaml'}."
+            )
+    return config
+
+
+@contextlib.contextmanager
+def hosting(
+    path: Path, config: Config, callbacks: Sequence[Callback], bar_steps: int | None
+) -> Iterator[Host]:
+    """Store the config, and open the logs and, given its length, the progress bar."""
+    hosts.gather(0)  # every process has read the folder before the first one changes it
+    host = Host()
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(_deferring_signals(host))
+        if hosts.is_first():
+            folder.replace_file(path / "config.yaml", to_yaml(config))
+            (path / "summary.json").unlink(missing_ok=True)
+            logs = CsvLog(path / "metrics.csv"), TensorBoardLog(path / "tensorboard")
+            host.callbacks += [*logs, *callbacks]
+            if bar_steps is not None:
+                host.bar = ProgressBar(folder.title(config), bar_steps)
+                host.callbacks.append(host.bar)
+        for callback in host.callbacks:
+            stack.callback(callback.close)
+        yield host
+
+
+@contextlib.contextmanager
+def _deferring_signals(host: Host) -> Iterator[None]:
+    """Note Ctrl-C and SIGTERM, so that the loop can save first. A second one acts at once."""
+
+    def note(number: int, _: object) -> None:
+        host.signal_number = number
+        signal.signal(number, usual[number] or signal.SIG_DFL)
+
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
+    usual: dict[int, Any] = {number: signal.signal(number, note) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in usual.items():
+            signal.signal(number, handler or signal.SIG_DFL)
+
+
+def write_summary(path: Path, results: dict[str, Any], devices: int) -> dict[str, Any]:
+    summary = results | {"device": jax.devices()[0].device_kind, "devices": devices}
+    folder.write_json(path / "summary.json", summary)
+    return summary

@@ -1,0 +1,25 @@
+"""Several processes, joined by `jax.distributed`. All of them compute; the first one writes."""
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+
+def is_first() -> bool:
+    return jax.process_index() == 0
+
+
+def gather(*values: float) -> np.ndarray:
+    """`[processes, values]`: each process's numbers, once all of them have arrived here."""
+    own = np.asarray(values, np.float64)
+    if jax.process_count() == 1:
+        return own[None]
+    # As raw words, since JAX would round them to 32 bits.
+    return np.array(multihost_utils.process_allgather(own.view(np.uint32))).view(np.float64)
+
+
+def fetch(array: jax.Array) -> np.ndarray:
+    """A whole array on this host, as a copy that outlives donation."""
+    if isinstance(array, jax.Array) and not array.is_fully_addressable:
+        return np.array(multihost_utils.process_allgather(array, tiled=True))
+    return np.array(array)

@@ -1,0 +1,52 @@
+"""`sweep.json`: the trials that a sweep has chosen, and which members train together."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+from jaxrl.runs import folder
+from jaxrl.runs.checkpoints import Checkpoints
+from jaxrl.runs.config import FORMAT, Config
+from jaxrl.runs.resolve import SWEEP_OPTIONS, resolve
+
+
+@dataclasses.dataclass
+class Plan:
+    """Member `i` is trial `i // len(seeds)` with seed `seeds[i % len(seeds)]`.
+
+    Attributes:
+        batches: for each, its `members` and the `width` of the program that trains them. Results
+            depend on these in their last bits, so a resumed sweep keeps them.
+    """
+
+    path: Path
+    seeds: list[int]
+    trials: list[Config] = dataclasses.field(default_factory=list)
+    batches: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+
+    @staticmethod
+    def read(path: Path) -> "Plan":
+        stored = folder.read_json(path / "sweep.json")
+        return Plan(path, stored["seeds"], stored["trials"], stored["batches"])
+
+    def write(self) -> None:
+        content = {"seeds": self.seeds, "trials": self.trials, "batches": self.batches}
+        folder.write_json(self.path / "sweep.json", {"format": FORMAT} | content)
+
+    def checkpoints(self, batch: int) -> Checkpoints:
+        return Checkpoints(self.path / "checkpoints" / f"batch-{batch}")
+
+    def member(self, index: int) -> tuple[Config, int]:
+        """A member's settings and seed."""
+        trial, repeat = divmod(index, len(self.seeds))
+        return self.trials[trial], self.seeds[repeat]
+
+
+def member_config(config: Config, settings: Config, seed: int) -> Config:
+    """The config of the single run that a sweep's member is."""
+    shared = {
+        name: value
+        for name, value in config.items()
+        if name not in SWEEP_OPTIONS and not name.startswith("sweep.")
+    }
+    return resolve([shared | {"preset": False}, settings | {"seed": seed}])

@@ -1,0 +1,65 @@
+"""One episode of a policy as a GIF, or as a web page for Brax."""
+
+import os
+from pathlib import Path
+
+import jax
+import numpy as np
+from PIL import ImageDraw, ImageOps
+
+from jaxrl.core.agent import Agent
+from jaxrl.core.env import Env
+from jaxrl.core.errors import UsageError
+from jaxrl.core.policy import Policy, as_policy
+from jaxrl.core.rollout import Episodes, start, take_step
+from jaxrl.envs.brax_adapter import BraxEnv
+from jaxrl.envs.pictures import picture
+
+_MOST_STEPS = 5_000
+
+
+def suffix(env: Env) -> str:
+    return ".html" if isinstance(env, BraxEnv) else ".gif"
+
+
+def render(
+    env: Env,
+    policy: Policy | Agent,
+    out: str | os.PathLike[str],
+    *,
+    seed: int = 0,
+    steps: int = 500,
+    fps: float = 25,
+) -> None:
+    """Play one greedy episode, for at most `steps` steps (up to 5,000), and write it to `out`."""
+    path = Path(out)
+    if path.suffix.lower() != suffix(env):
+        raise UsageError(f"{path} must end in {suffix(env)} for this env.")
+    if not 1 <= steps <= _MOST_STEPS:
+        raise UsageError(f"steps={steps} is out of range: it must be from 1 to {_MOST_STEPS}.")
+    moments = _play(env, as_policy(policy, env), seed, min(steps, env.max_steps or steps))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if isinstance(env, BraxEnv):
+        path.write_text(env.to_html([moment.env_state for moment in moments]), "utf-8")
+        return
+    frames = []
+    for moment in moments:
+        frame = ImageOps.expand(picture(env, moment.env_state, moment.obs), (0, 20, 0, 0), "white")
+        caption = f"step {moment.episode_length}   return {moment.episode_return:.1f}"
+        ImageDraw.Draw(frame).text((10, 4), caption, "black")
+        frames.append(frame)
+    frames[0].save(path, save_all=True, append_images=frames[1:], duration=1000 / fps, loop=0)
+
+
+def _play(env: Env, policy: Policy, seed: int, steps: int) -> list[Episodes]:
+    """The episode before its first step and after each."""
+    keys = jax.random.split(jax.random.key(seed), (steps + 1, 2, 1))
+
+    def one_step(now: Episodes, keys: jax.Array) -> tuple[Episodes, tuple[Episodes, jax.Array]]:
+        after, row = take_step(env, policy, now, keys[0], keys[1], greedy=True)
+        return after, (now, row.done)
+
+    play = jax.jit(lambda: jax.lax.scan(one_step, start(env, policy, keys[0, 1]), keys)[1])
+    moments, done = jax.device_get(play())
+    count = min(np.append(done, True).argmax() + 2, steps + 1)
+    return [jax.tree.map(lambda x, time=time: x[time, 0], moments) for time in range(count)]

@@ -1,0 +1,95 @@
+"""Sizes that are found by trying: `num_envs=auto`, and how many members train at once."""
+
+import dataclasses
+import logging
+import math
+from collections.abc import Callable
+
+import jax
+
+from jaxrl.core.errors import UsageError
+from jaxrl.runs import build, hosts
+from jaxrl.runs.layout import Layout, memory_per_device
+from jaxrl.runs.member import Member
+from jaxrl.runs.program import Program
+from jaxrl.runs.resolve import presets
+
+_WORTHWHILE_GAIN = 1.1
+_FEWEST_ITERATIONS = 20  # a batch that leaves fewer is fast, but learns little
+_TIMING_SECONDS = 0.5
+# On a CPU, more members than this fall out of a core's cache and gain nothing.
+_MOST_MEMBERS_PER_CORE = 8
+_log = logging.getLogger("jaxrl")
+
+
+def choose_num_envs(member: Member, layout: Layout) -> int:
+    """Double the preset's count while steps per second rise by a tenth."""
+    learner, env = member.config["learner"], member.config["env"]
+    preset = presets(learner).get(env, {}) if isinstance(env, str) else {}
+    count = preset.get("num_envs", build.learner_parameters(learner)["num_envs"].default)
+    count = math.lcm(count, layout.devices if layout.width is None else 1)
+    chosen, fastest = count, 0.0
+    while True:
+        # Warm-up skips the updates, so it would be timed as faster than training is.
+        changes = {"num_envs": count} | (
+            {"warmup_steps": 0} if "warmup_steps" in member.config else {}
+        )
+        trial = dataclasses.replace(member, config=member.config | changes)
+        program = Program([trial], layout)
+        if fastest and (program.learner.iterations < _FEWEST_ITERATIONS or not _fits(program)):
+            return chosen
+        speed = _steps_per_second(program, trial)
+        _log.info("num_envs=%d gives %s steps/s.", count, f"{speed:,.0f}")
+        if speed < _WORTHWHILE_GAIN * fastest:
+            return chosen
+        chosen, fastest, count = count, speed, 2 * count
+
+
+def _steps_per_second(program: Program, member: Member) -> float:
+    numbers = program.arguments([member])
+    progress, iterations, speeds = program.start(numbers, {}), 1, []
+    for _ in range(5):  # the first two warm up and find the length; the best of the rest counts
+        progress, _, seconds = program.advance(numbers, progress, iterations, ends_row=True)
+        seconds = hosts.gather(seconds).max()
+        speeds.append(iterations * program.learner.steps_per_iteration / seconds)
+        iterations = math.ceil(iterations * _TIMING_SECONDS / seconds)
+    return max(speeds[2:])
+
+
+def _fits(program: Program) -> bool:
+    return program.bytes_per_device() <= hosts.gather(memory_per_device()).min()
+
+
+def even_layout(members: int, devices: int, most: int | None) -> Layout:
+    """Split members into batches of one width, at most `most` where the devices allow."""
+    if most is None and jax.default_backend() == "cpu":
+        most = _MOST_MEMBERS_PER_CORE * devices
+    most = most or math.ceil(members / devices) * devices
+    if jax.process_count() == 1:
+        devices = min(devices, members, most)
+    batches = math.ceil(members / max(most // devices * devices, devices))
+    return Layout(devices, math.ceil(members / batches / devices) * devices)
+
+
+def fitting_program(
+    program_for: Callable[[Layout], Program], members: int, devices: int, most: int | None
+) -> Program:
+    """The program that trains as many of the members at once as fit in memory."""
+    while True:
+        layout = even_layout(members, devices, most)
+        program = program_for(layout)
+        if layout.width == layout.devices or layout.width is None or _fits(program):
+            return program
+        share = hosts.gather(memory_per_device()).min() / program.bytes_per_device()
+        most = max(int(share * layout.width), layout.devices)
+
+
+def resumed_layout(width: int, devices: int) -> Layout:
+    """A planned width on as many of today's devices as divide it."""
+    usable = max(count for count in range(1, devices + 1) if width % count == 0)
+    if usable < devices and jax.process_count() > 1:
+        raise UsageError(
+            f"This sweep trains {width} members at once, which {devices} devices do not divide. "
+            "Continue it in one process, or on a number of devices that does."
+        )
+    return Layout(usable, width)

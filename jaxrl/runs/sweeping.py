@@ -1,0 +1,226 @@
+"""Start or continue a sweep: many members, in as few programs as their shapes allow."""
+
+import functools
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxrl.core import trees
+from jaxrl.core.env import Env
+from jaxrl.core.policy import Policy
+from jaxrl.runs import build, folder, loading, sizing, statistics
+from jaxrl.runs.callbacks import Callback
+from jaxrl.runs.config import Config, flatten, section
+from jaxrl.runs.hosting import Host, continuing, hosting, write_summary
+from jaxrl.runs.layout import Layout, count_devices
+from jaxrl.runs.loop import Loop
+from jaxrl.runs.member import Member
+from jaxrl.runs.plan import Plan, member_config
+from jaxrl.runs.program import Program, traced_settings, varying_leaves
+from jaxrl.runs.resolve import Options, SweepOptions, gather, resolve, with_env_defaults
+from jaxrl.runs.search import Search
+from jaxrl.runs.training import PathLike
+
+
+class Sweep(NamedTuple):
+    """A finished sweep: where it is, and its `summary.json` with `members` and `ranking`."""
+
+    folder: Path
+    summary: dict[str, Any]
+
+    def policy(self, member: int | None = None, **objects: Any) -> Policy:
+        """One member's policy; by default the best member of the best trial."""
+        return loading.load(self.folder, member=member, **objects)
+
+
+def sweep(
+    learner: PathLike,
+    env: str | Mapping[str, Any] | Env | None = None,
+    over: Mapping[str, Any] | None = None,
+    *,
+    out: PathLike | None = None,
+    callbacks: Sequence[Callback] = (),
+    progress: bool = True,
+    **settings: Any,
+) -> Sweep:
+    """`jaxrl sweep` from Python. The other arguments are those of `run`.
+
+    Args:
+        over: for each setting to vary, such as `"learning_rate"` or `"env.gravity"`, a list of
+            values or a range: `"log(1e-4, 1e-2)"`, `"uniform(0, 1)"` or `"int(1, 8)"`.
+        **settings: those that all members share, and `seeds`, `search`, `trials`,
+            `trials_at_once` and `members_at_once`; see docs/sweeps.md.
+    """
+    overrides = settings | flatten({"sweep": over or {}})
+    return run_sweep(gather(learner, env, overrides), out, callbacks, progress)
+
+
+def run_sweep(
+    layers: list[Config], out: PathLike | None, callbacks: Sequence[Callback], progress: bool
+) -> Sweep:
+    config = resolve([{"seeds": 1}, *layers])
+    config = with_env_defaults(config, build.make_env(config))
+    with folder.claimed(out, config) as path:
+        sweeper = _Sweeper(path, continuing(path, config, layers))
+        with hosting(path, sweeper.config, callbacks, sweeper.steps if progress else None) as host:
+            members = sweeper.run(host)
+        results = sweeper.seconds | {
+            "steps": sum(member["steps"] for member in members),
+            "ranking": rank(sweeper.plan, members),
+            "members": members,
+        }
+        return Sweep(path, write_summary(path, results, sweeper.devices))
+
+
+class _Sweeper:
+    def __init__(self, path: Path, config: Config) -> None:
+        self.config, self.search = config, Search.of(config)
+        is_resumed = (path / "sweep.json").exists()
+        self.plan = Plan.read(path) if is_resumed else Plan(path, list(self.search.seeds))
+        self.devices = count_devices(Options.of(config).devices, usual=jax.device_count())
+        self.most_at_once = SweepOptions.of(config).members_at_once
+        self.seconds = {"train_seconds": 0.0, "compile_seconds": 0.0}
+        self._groups: dict[Hashable, list[Member]] = {}
+        self._programs: dict[Hashable, Program] = {}
+        self._envs: dict[str, Env] = {}
+
+        count = self.search.trials * len(self.plan.seeds)
+        # Mistakes in any trial that is known by now are refused before the first one trains.
+        known = self.search.extremes() + (self.search.ask([], []) if not is_resumed else [])
+        if config.get("num_envs") == "auto":
+            layout = sizing.even_layout(count, self.devices, self.most_at_once)
+            config["num_envs"] = sizing.choose_num_envs(self._member(0, known[0], 0), layout)
+        examples = [self._member(0, settings, self.plan.seeds[0]) for settings in known]
+        budgets = [_budget(member) for member in examples]
+        self.steps = round(count * np.mean(budgets[-self.search.trials_at_once :]))
+        if not is_resumed:
+            for member in {_shape(member): member for member in examples}.values():
+                loading.initial_weights(Program([member], Layout()))
+
+    def run(self, host: Host) -> list[dict[str, Any]]:
+        """Each member's entry in the summary."""
+        results: dict[int, dict[str, Any]] = {}
+        repeats, done = len(self.plan.seeds), 0
+        while done < self.search.trials:
+            if done == len(self.plan.trials):
+                scores = [_returns(results, trial, repeats) for trial in range(done)]
+                told = [float(statistics.interquartile_mean(returns)) for returns in scores]
+                self.plan.trials += self.search.ask(self.plan.trials, told)
+            upto = min(done + self.search.trials_at_once, self.search.trials)
+            groups: dict[Hashable, list[Member]] = {}
+            for index in range(done * repeats, upto * repeats):
+                member = self._member(index, *self.plan.member(index))
+                groups.setdefault(_shape(member), []).append(member)
+            for shape, members in groups.items():
+                results |= self._run_group(shape, members, host)
+            done = upto
+        return [results[index] for index in sorted(results)]
+
+    def _member(self, index: int, settings: Config, seed: int) -> Member:
+        config = member_config(self.config, settings, seed)
+        physics = repr(section(settings, "env"))
+        if physics not in self._envs:
+            self._envs[physics] = build.make_env(config)
+        return Member(index, config, self._envs[physics], self.plan.path, settings)
+
+    def _program(self, shape: Hashable, layout: Layout) -> Program:
+        members = self._groups[shape]
+        identity = shape, varying_leaves(members), layout
+        if identity not in self._programs:
+            self._programs[identity] = Program(members, layout)
+        return self._programs[identity]
+
+    def _run_group(
+        self, shape: Hashable, members: list[Member], host: Host
+    ) -> dict[int, dict[str, Any]]:
+        self._groups.setdefault(shape, []).extend(members)
+        program_for = functools.cache(functools.partial(self._program, shape))
+        by_index = {member.index: member for member in members}
+        if not any(batch["members"][0] in by_index for batch in self.plan.batches):
+            program = sizing.fitting_program(
+                program_for, len(members), self.devices, self.most_at_once
+            )
+            indices, width = list(by_index), program.layout.width or 1
+            parts = (indices[first : first + width] for first in range(0, len(indices), width))
+            self.plan.batches += [{"members": part, "width": width} for part in parts]
+            self.plan.write()
+        results = {}
+        for number, batch in enumerate(self.plan.batches):
+            if batch["members"][0] in by_index:
+                together = [by_index[index] for index in batch["members"]]
+                outcome = self._finished(number, together, host)
+                if outcome is None:
+                    layout = sizing.resumed_layout(batch["width"], self.devices)
+                    outcome = self._train(number, together, program_for(layout), host)
+                self.seconds = {name: x + outcome[name] for name, x in self.seconds.items()}
+                for member, result in zip(together, outcome["results"], strict=True):
+                    identity = {"member": member.index, "seed": member.seed}
+                    entry = identity | member.settings | {"settings": member.settings} | result
+                    results[member.index] = entry
+        return results
+
+    def _finished(self, batch: int, members: list[Member], host: Host) -> dict[str, Any] | None:
+        """What an earlier process found for a batch, if there is nothing left to train."""
+        path = self.plan.checkpoints(batch).folder / "results.json"
+        outcome = folder.read_json(path) if path.exists() else None
+        if outcome is None or outcome["budget"] != _budget(members[0]):
+            return None
+        for member, result in zip(members, outcome["results"], strict=True):
+            result["eval_return"] = (
+                math.nan if result["eval_return"] is None else result["eval_return"]
+            )
+            if host.bar:
+                host.bar.start(member, outcome["budget"])
+        return outcome
+
+    def _train(
+        self, batch: int, members: list[Member], program: Program, host: Host
+    ) -> dict[str, Any]:
+        checkpoints = self.plan.checkpoints(batch)
+        loop = Loop(program, members, checkpoints, host)
+        results = loop.run({} if checkpoints.steps() else loading.initial_weights(program))
+        outcome = loop.seconds | {"budget": _budget(members[0]), "results": results}
+        folder.write_json(checkpoints.folder / "results.json", outcome)
+        return outcome
+
+
+def _budget(member: Member) -> int:
+    learner = build.make_learner(member.config, member.env)
+    return learner.iterations * learner.steps_per_iteration
+
+
+def _shape(member: Member) -> Hashable:
+    """Members with the same shape can share a program."""
+    traced = traced_settings(member.config)
+    static = {k: v for k, v in member.settings.items() if k not in traced and "." not in k}
+    leaves = tuple(np.shape(leaf) for leaf in jax.tree.leaves(member.env))
+    return repr(static), trees.structure(member.env), leaves
+
+
+def _returns(results: Any, trial: int, repeats: int) -> np.ndarray:
+    """A trial's returns by seed. A member that diverged counts as worse than any other."""
+    returns = [results[trial * repeats + repeat]["eval_return"] for repeat in range(repeats)]
+    return np.where(np.isnan(returns), -np.inf, returns)
+
+
+def rank(plan: Plan, members: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The trials, best first by the interquartile mean of their seeds' returns."""
+    repeats, ranking = len(plan.seeds), []
+    for trial, settings in enumerate(plan.trials):
+        returns, first = _returns(members, trial, repeats), trial * repeats
+        interval = statistics.bootstrap_interval(returns, statistics.interquartile_mean)
+        ranking.append(
+            {
+                "settings": settings,
+                "iqm": float(statistics.interquartile_mean(returns)),
+                "interval": interval.tolist(),
+                "diverged": int(np.isinf(returns).sum()),
+                "members": list(range(first, first + repeats)),
+                "best_member": first + int(returns.argmax()),
+            }
+        )
+    return sorted(ranking, key=lambda entry: -entry["iqm"])
