@@ -10,7 +10,7 @@ run: $(VENV)/.base  ## Train a cluster scheduler and compare it with five heuris
 	$(BIN)/python experiments/grpo_cluster.py
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -n 2 -q
+	$(BIN)/pytest -n 2 --dist loadfile -q
 
 test-slow: $(VENV)/.dev  ## Long learning checks, every env, and killing runs at random
 	$(BIN)/pytest -n 2 -q -m slow

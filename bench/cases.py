@@ -9,6 +9,8 @@ CASES: dict[str, dict[str, Any]] = {
     | {"steps": 2**19, "num_envs": 4, "rollout_length": 128, "num_minibatches": 4},
     "PPO, CartPole, 64 envs × 64 steps": _PPO
     | {"steps": 2**19, "num_envs": 64, "rollout_length": 64, "num_minibatches": 8},
+    "PPO, CartPole, 64 × 64, 16 seeds": _PPO
+    | {"steps": 2**17, "num_envs": 64, "rollout_length": 64, "num_minibatches": 8, "seeds": 16},
     "SAC, Pendulum, batch 256": {
         "learner": "sac",
         "env": "Pendulum-v1",

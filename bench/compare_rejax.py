@@ -62,7 +62,7 @@ def measure(case: str, pythons: dict[str, Path], repeats: int) -> dict[str, dict
                 results[side]["runs"].append(reply(workers[side], seed))
     for result in results.values():
         seconds = statistics.median(run["seconds"] for run in result["runs"])
-        result["steps_per_second"] = CASES[case]["steps"] / seconds
+        result["steps_per_second"] = CASES[case]["steps"] * CASES[case].get("seeds", 1) / seconds
         result["return"] = statistics.median(run["return"] for run in result["runs"])
     return results
 

@@ -8,6 +8,11 @@ import pytest
 # compilation cache, which is new for each test run.
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 os.environ["MPLBACKEND"] = "agg"
+# Nothing leaves the machine.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+os.environ["WANDB_MODE"] = "offline"
+os.environ["WANDB_ERROR_REPORTING"] = "false"
 os.environ["PYTHONPATH"] = os.pathsep.join(
     [str(Path(__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
 )

@@ -40,7 +40,7 @@ def compare(
         `interval`, and the mean `difference` from the first entry with its `difference_interval`.
         Intervals are 95% bootstrap intervals over episodes.
     """
-    return compare_with(list(map(os.fspath, entries)), episodes, seed, best, flatten(overrides))
+    return compare_with([os.fspath(x) for x in entries], episodes, seed, best, flatten(overrides))
 
 
 def compare_with(

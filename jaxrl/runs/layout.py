@@ -89,7 +89,7 @@ class Layout:
         """One tree from each member's. The last member fills any spare places."""
         if self.width is None:
             return trees[0]
-        padded = [*trees, *trees[-1:] * (self.width - len(trees))]
+        padded = [*trees, *[trees[-1]] * (self.width - len(trees))]
         return jax.tree.map(lambda *leaves: np.stack(leaves), *padded)
 
     def place(self, tree: PyTree, axes: PyTree = 0) -> PyTree:

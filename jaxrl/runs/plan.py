@@ -1,10 +1,12 @@
 """`sweep.json`: the trials that a sweep has chosen, and which members train together."""
 
 import dataclasses
+import json
+import math
 from pathlib import Path
 from typing import Any
 
-from jaxrl.runs import folder
+from jaxrl.runs import folder, hosts
 from jaxrl.runs.checkpoints import Checkpoints
 from jaxrl.runs.config import FORMAT, Config
 from jaxrl.runs.resolve import SWEEP_OPTIONS, resolve
@@ -31,7 +33,18 @@ class Plan:
 
     def write(self) -> None:
         content = {"seeds": self.seeds, "trials": self.trials, "batches": self.batches}
-        folder.write_json(self.path / "sweep.json", {"format": FORMAT} | content)
+        if hosts.is_first():  # not as strict JSON, which would lose a setting of infinity
+            folder.replace_file(self.path / "sweep.json", json.dumps({"format": FORMAT} | content))
+
+    def ranked(self) -> list[tuple[Config, float]] | None:
+        """Each trial's settings and score, best first; None until the sweep has finished."""
+        if not (self.path / "summary.json").exists():
+            return None
+        ranking = folder.read_json(self.path / "summary.json")["ranking"]
+        return [
+            (self.member(row["best_member"])[0], math.nan if row["iqm"] is None else row["iqm"])
+            for row in ranking
+        ]
 
     def checkpoints(self, batch: int) -> Checkpoints:
         return Checkpoints(self.path / "checkpoints" / f"batch-{batch}")

@@ -78,9 +78,7 @@ def _curves(paths: list[Path], metric: str) -> dict[str, list[Curve]]:
             )
             continue
         plan = Plan.read(path)
-        trials = plan.trials
-        if (path / "summary.json").exists():
-            trials = [row["settings"] for row in folder.read_json(path / "summary.json")["ranking"]]
+        trials = [settings for settings, _ in plan.ranked() or []] or plan.trials
         labels = [_label(path, settings, len(paths)) for settings in trials[:_MOST_CURVES]]
         bands |= {label: [] for label in labels}
         for index, curve in by_member.items():
@@ -130,17 +128,19 @@ def _draw_curves(axes: Axes, bands: dict[str, list[Curve]], metric: str) -> None
 
 def _ranking(path: Path, chosen: Sequence[str]) -> tuple[dict[str, list[Any]], np.ndarray]:
     """Each shown setting's value in every trial, and the trials' scores, worst first."""
-    if not is_sweep(folder.require_run(path)) or not (path / "summary.json").exists():
+    ranked = Plan.read(path).ranked() if is_sweep(folder.require_run(path)) else None
+    if ranked is None:
         raise UsageError(f"{path} is not a finished sweep, so only its curves can be drawn.")
-    ranking = folder.read_json(path / "summary.json")["ranking"][::-1]
-    swept = ranking[0]["settings"]
+    trials, scores = zip(*ranked[::-1], strict=True)
+    swept = trials[0]
     for name in chosen:
         if name not in swept:
             raise unknown_name("swept setting", name, swept)
     if not swept:
         raise UsageError(f"{path} varies only its seeds, so only its curves can be drawn.")
-    columns = {name: [row["settings"][name] for row in ranking] for name in chosen or swept}
-    return columns, np.array([row["iqm"] for row in ranking], float)
+    if np.isnan(scores).all():
+        raise UsageError(f"Every trial of {path} diverged, so only its curves can be drawn.")
+    return {name: [trial[name] for trial in trials] for name in chosen or swept}, np.array(scores)
 
 
 def _positions(values: list[Any]) -> tuple[np.ndarray, list[Any]]:
@@ -164,7 +164,7 @@ def _draw_heatmap(axes: Axes, columns: dict[str, list[Any]], scores: np.ndarray)
         axis.set_ticks(range(0, len(values), stride), [_tick(value) for value in values[::stride]])
     if max(grid.shape) <= _MOST_TICKS:
         for row, column in np.argwhere(np.isfinite(grid)):
-            color = "black" if image.norm(grid[row, column]) > 0.6 else "white"
+            color = "black" if np.asarray(image.norm(grid[row, column])) > 0.6 else "white"
             axes.text(column, row, f"{grid[row, column]:.4g}", ha="center", va="center", c=color)
     axes.set(xlabel=x_name, ylabel=y_name)
 
@@ -175,7 +175,8 @@ def _tick(value: Any) -> str:
 
 def _draw_parallel(axes: Axes, columns: dict[str, list[Any]], scores: np.ndarray) -> None:
     heights = []
-    for place, values in enumerate([*columns.values(), scores.tolist()]):
+    floored = np.nan_to_num(scores, nan=np.nanmin(scores))  # diverged trials end there, in grey
+    for place, values in enumerate([*columns.values(), floored.tolist()]):
         height, ticks = _scale(values)
         heights.append(height)
         axes.axvline(place, color="0.3", linewidth=1)
@@ -199,7 +200,7 @@ def _scale(values: list[Any]) -> tuple[np.ndarray, list[tuple[float, str]]]:
     if len(distinct) <= _MOST_TICKS // 2 or not all(type(x) in (int, float) for x in values):
         levels = np.linspace(0, 1, len(distinct))
         return levels[places], list(zip(levels, map(_tick, distinct), strict=True))
-    low, high, levels = np.nanmin(values), np.nanmax(values), np.linspace(0, 1, 5)
+    low, high, levels = min(values), max(values), np.linspace(0, 1, 5)
     if low > 0 and high > 30 * low:
         heights, marks = (
             np.log(np.divide(values, low)) / np.log(high / low),

@@ -61,5 +61,5 @@ def _play(env: Env, policy: Policy, seed: int, steps: int) -> list[Episodes]:
 
     play = jax.jit(lambda: jax.lax.scan(one_step, start(env, policy, keys[0, 1]), keys)[1])
     moments, done = jax.device_get(play())
-    count = min(np.append(done, True).argmax() + 2, steps + 1)
+    count = min(int(np.append(done, True).argmax()) + 2, steps + 1)
     return [jax.tree.map(lambda x, time=time: x[time, 0], moments) for time in range(count)]

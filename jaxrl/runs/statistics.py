@@ -17,7 +17,7 @@ def interquartile_mean(values: ArrayLike) -> np.ndarray:
 
 
 def mean(values: ArrayLike) -> np.ndarray:
-    return np.mean(values, -1)
+    return np.asarray(values).mean(-1)
 
 
 def bootstrap_interval(

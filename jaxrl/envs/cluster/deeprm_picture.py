@@ -33,7 +33,7 @@ def render(env: "DeepRM", state: DeepRMState) -> np.ndarray:
         for row in range(env.horizon):
             time, left = int(state.tick) + row, _GAP
             for job in np.flatnonzero((start != NONE) & (start <= time) & (time < start + length)):
-                block(left, top + row * _CELL, demand[job, resource], 1, color(job))
+                block(left, top + row * _CELL, demand[job, resource], 1, color(int(job)))
                 left += demand[job, resource] * _CELL
         for place, job in enumerate(np.asarray(state.slots)):
             left = _GAP + pool + place * slot

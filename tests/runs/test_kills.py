@@ -1,0 +1,73 @@
+"""SIGKILL at 20 random moments, half of them during a save, changes no bit and no row."""
+
+import random
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+from tests.runs.small import assert_same_run
+
+pytestmark = pytest.mark.slow
+
+COMMANDS = {
+    "ppo": "train ppo CartPole-v1 steps=3000000 agent=gru hidden=[8] normalize_obs=true"
+    " --checkpoint-every 40000 log_every=10000",
+    "sac": "train sac Pendulum-v1 steps=60000 buffer_size=5000 --checkpoint-every 700",
+    "sweep": "sweep ppo CartPole-v1 steps=600000 learning_rate=1e-4,1e-3 hidden=[32],[64] --seeds 2"
+    " --checkpoint-every 16000 --eval-every 100000",
+}
+
+
+def launch(command, folder):
+    arguments = [sys.executable, "-m", "jaxrl", *command.split(), "--out", folder, "--quiet"]
+    return subprocess.Popen(arguments, stdout=subprocess.DEVNULL)
+
+
+def wait_until(happened, process):
+    while not happened():
+        assert process.poll() is None, "the run ended before it could be stopped"
+        time.sleep(0.002)
+
+
+def wait_for_a_new_row(folder, process):
+    log, began = folder / "metrics.csv", time.time()
+    wait_until(lambda: log.exists() and log.stat().st_mtime > began, process)
+    opened = log.stat().st_mtime
+    wait_until(lambda: log.stat().st_mtime > opened, process)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_twenty_kills(name, tmp_path):
+    command, calm, killed, rng = COMMANDS[name], tmp_path / "a", tmp_path / "b", random.Random(0)
+    assert launch(command, calm).wait() == 0
+    for kill in range(20):
+        process = launch(command, killed)
+        try:
+            wait_for_a_new_row(killed, process)
+            if kill % 2:
+                saves = "checkpoints/batch-*/partial" if name == "sweep" else "checkpoints/partial"
+                wait_until(lambda saves=saves: any(killed.glob(saves)), process)
+            time.sleep(rng.uniform(0, 0.1 if kill % 2 else 0.8))
+        finally:
+            process.kill()
+        assert process.wait() == -signal.SIGKILL
+    assert launch(command, killed).wait() == 0
+    for batch in (
+        ["checkpoints/batch-0", "checkpoints/batch-1"] if name == "sweep" else ["checkpoints"]
+    ):
+        assert_same_run(calm, killed, batch)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_and_then_exits(number, tmp_path):
+    process = launch("train ppo CartPole-v1 steps=1000000000 log_every=10000", tmp_path)
+    try:
+        wait_for_a_new_row(tmp_path, process)
+        process.send_signal(number)
+        assert process.wait(30) == 128 + number
+    finally:
+        process.kill()
+    assert len(list(tmp_path.glob("checkpoints/*"))) == 1
