@@ -8,7 +8,7 @@ from jaxrl.agents.acting import acting, random_agent
 from jaxrl.agents.combinators import chain, ensemble, select, stateless
 from jaxrl.agents.dense import linear, mlp
 from jaxrl.agents.features import append_action, encode
-from jaxrl.agents.heads import policy_head, value_head
+from jaxrl.agents.heads import policy_head, q_head, value_head
 from jaxrl.agents.job_scorer import job_scorer
 from jaxrl.agents.networks import cnn, from_flax, gru, lstm
 from jaxrl.agents.normalizer import normalizer
@@ -32,6 +32,7 @@ __all__ = [
     "mlp",
     "normalizer",
     "policy_head",
+    "q_head",
     "random_agent",
     "select",
     "stateless",

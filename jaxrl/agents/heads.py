@@ -5,7 +5,7 @@ import math
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.agents.combinators import chain
+from jaxrl.agents.combinators import chain, stateless
 from jaxrl.agents.dense import Dense, linear
 from jaxrl.agents.features import centre_and_radius
 from jaxrl.core.agent import Agent, History, Named, Variables
@@ -38,6 +38,15 @@ class Logits(Dense):
 
     def replay(self, variables: Variables, history: History) -> tuple[PyTree, Named]:
         return ((), {}) if "logits" in history.inputs else super().replay(variables, history)
+
+
+def _logits_as_q(inputs: Named) -> Named:
+    return {"q": inputs["logits"]}
+
+
+def q_head(action_space: Discrete) -> Agent:
+    """Write `q`, a value per action. A network that scores each action itself keeps its scores."""
+    return chain(Logits((action_space.n,), writes="logits"), stateless(_logits_as_q))
 
 
 class CategoricalHead(Agent):

@@ -41,9 +41,16 @@ def _options(
     pass
 
 
+def _unraisable(report: "sys.UnraisableHookArgs") -> None:
+    # Orbax leaves reads pending when it meets a damaged checkpoint, which is reported already.
+    if str(report.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(report)
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Exit with 2 after a user's mistake, and with 1 if the system or the training failed."""
     logging.getLogger("absl").setLevel(logging.ERROR)  # Orbax's notes on its own workings
+    sys.unraisablehook = _unraisable
     try:
         app(arguments, prog_name="jaxrl")
     except (UsageError, OSError) as error:

@@ -38,7 +38,7 @@ def evaluate(
 def compare(
     entries: Annotated[list[str], typer.Argument(metavar="RUN|HEURISTIC... [NAME=VALUE]...")],
     episodes: Episodes = 128,
-    seed: Seed = 0,
+    seed: Seed = 1,
     best: Best = False,
     json: Json = False,
 ) -> None:

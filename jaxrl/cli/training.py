@@ -171,6 +171,8 @@ def sweep(
         print_json({"folder": str(folder)} | summary)
     elif _is_first_process():
         _print_ranking(folder, summary["ranking"])
+    if all(member["diverged_at"] for member in summary["members"]):
+        raise typer.Exit(1)
 
 
 def _print_ranking(folder: Path, ranking: list[dict[str, Any]]) -> None:

@@ -9,6 +9,12 @@ from jaxrl.core.agent import Named
 from jaxrl.core.metrics import Mean, Tallies
 from jaxrl.core.struct import PyTree
 
+# Logs have columns of their own under these names, so an env's figure gets a prefix.
+_RESERVED = {
+    *("member", "seed", "steps", "iterations", "eval_return"),
+    *("episode_return", "episode_length", "truncated", "episodes", "live_steps"),
+}
+
 
 class Trajectory(NamedTuple):
     """`T` steps of `B` envs. All but `carry` are `[T, B, ...]`, and a row is one whole transition.
@@ -54,7 +60,10 @@ class Trajectory(NamedTuple):
         """The return, length and figures of the episodes that ended here, and counts."""
         done = self.done
         return {
-            **{name: Mean.of(figure, done) for name, figure in self.info.items()},
+            **{
+                f"info/{name}" if name in _RESERVED else name: Mean.of(figure, done)
+                for name, figure in self.info.items()
+            },
             "episode_return": Mean.of(self.episode_return, done),
             "episode_length": Mean.of(self.episode_length, done),
             "truncated": Mean.of(~self.terminated, done),

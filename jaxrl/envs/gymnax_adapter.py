@@ -108,8 +108,6 @@ def make(name: str, /, **settings: Any) -> Env:
     fields = [field.name for field in dataclasses.fields(usual)]
     constructor = inspect.signature(type(usual.gymnax_env)).parameters
     options = [option for option in constructor if option not in ("args", "kwargs")]
-    spelled = {known.lower(): known for known in fields + options}
-    settings = {k if k in fields else spelled.get(k.lower(), k): v for k, v in settings.items()}
     for setting in settings:
         if setting not in fields + options:
             raise unknown_name(f"{name} setting", setting, fields + options)

@@ -21,6 +21,7 @@ from jaxrl.learners.optimization import NetworkStates, bind, when
 from jaxrl.objectives import Batch
 
 _STORED = ("obs", "action", "reward", "next_obs", "terminated", "truncated", "duration", "info")
+_LONGEST_ODD_ROLLOUT = 100
 
 UpdateRate = Annotated[float, Range(0, open_low=True)]
 _Learned = tuple[NetworkStates, tuple[PyTree, ...]]
@@ -113,6 +114,15 @@ def iteration_sizes(
     if is_traced(updates_per_step):
         raise UsageError("updates_per_step sets a count, so it cannot be traced: pass a number.")
     per_row = fractions.Fraction(updates_per_step * num_envs).limit_denominator(10_000)
+    if (
+        rollout_length is None
+        and per_row.numerator > 1
+        and per_row.denominator > _LONGEST_ODD_ROLLOUT
+    ):
+        raise UsageError(
+            f"updates_per_step={updates_per_step:g} would act for {per_row.denominator} steps "
+            "between updates. Use a simpler fraction, such as 0.25, or give rollout_length."
+        )
     rollout_length = rollout_length or per_row.denominator
     updates = per_row * rollout_length
     if updates.denominator != 1 or updates < 1:

@@ -1,6 +1,6 @@
 """Soft actor-critic (Haarnoja et al. 2018; Christodoulou 2019 for discrete actions)."""
 
-import math
+from typing import Annotated
 
 import jax.numpy as jnp
 import optax
@@ -9,11 +9,19 @@ from jax import Array
 from jaxrl import agents
 from jaxrl import objectives as obj
 from jaxrl.agents.dense import Activation, Widths
-from jaxrl.agents.features import centre_and_radius
 from jaxrl.core.agent import Agent, Named, Variables
 from jaxrl.core.env import Env
 from jaxrl.core.errors import UsageError
-from jaxrl.core.settings import Count, Fraction, NonNegative, Positive, Scalar, Whole, checked
+from jaxrl.core.settings import (
+    Count,
+    Fraction,
+    NonNegative,
+    Positive,
+    Range,
+    Scalar,
+    Whole,
+    checked,
+)
 from jaxrl.core.spaces import Box, Discrete
 from jaxrl.core.struct import PyTree
 from jaxrl.learners import defaults
@@ -47,7 +55,7 @@ def sac(
     num_envs: Count = 1,
     rollout_length: Count | None = None,
     batch_size: Count = 256,
-    buffer_size: Count = 100_000,
+    buffer_size: Annotated[int, Range(1, 2**30)] = 100_000,
     warmup_steps: Whole = 1_000,
     updates_per_step: UpdateRate = 1.0,
     actor_period: Count = 1,
@@ -81,13 +89,12 @@ def sac(
         terms = obj.soft_critic_loss(), obj.soft_actor_loss()
         objective = obj.chain(obj.scale_rewards(reward_scale), *terms)
         if learn_temperature:
-            target = _usual_entropy(space) if target_entropy is None else target_entropy
-            objective = obj.chain(objective, obj.temperature_loss(target))
+            objective = obj.chain(objective, obj.temperature_loss(target_entropy))
     start = defaults.observe(env, normalize_obs)
     body = agent or defaults.default_agent(env, hidden, activation)
     actor = agents.chain(start, body, agents.policy_head(space, squash=True))
     if isinstance(space, Discrete):
-        q_network = agents.chain(critic or body, agents.linear((space.n,), "q"))
+        q_network = agents.chain(critic or body, agents.q_head(space))
     else:
         joint = agents.chain(agents.append_action(space), agents.mlp(hidden, activation))
         critic = critic or (agents.chain(agent, joint) if agent else joint)
@@ -118,10 +125,3 @@ def sac(
         updates=updates,
         gamma=gamma,
     )
-
-
-def _usual_entropy(space: Box | Discrete) -> Scalar:
-    if isinstance(space, Discrete):
-        return 0.5 * math.log(space.n)
-    # -1 per dimension for actions in [-1, 1], moved so that the action's units do not matter.
-    return jnp.sum(jnp.log(centre_and_radius(space)[1]) - 1)

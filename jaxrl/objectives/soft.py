@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.core.agent import Named
-from jaxrl.core.distributions import Categorical, Distribution, pick
+from jaxrl.core.distributions import Categorical, Distribution, TanhGaussian, pick
 from jaxrl.core.settings import Scalar
 from jaxrl.objectives import maths
 from jaxrl.objectives.batch import Batch
@@ -67,11 +67,26 @@ def soft_actor_loss() -> Term:
     return Term("soft_actor_loss", loss, ("actor",))
 
 
-def temperature_loss(target_entropy: Scalar) -> Term:
-    """`α (entropy - target)`: α falls while the entropy is above the target. Logs both."""
+def _usual_entropy(dist: Distribution) -> Array:
+    if isinstance(dist, Categorical):
+        legal = dist.logits.shape[-1] if dist.mask is None else dist.mask.sum(-1)
+        return 0.5 * jnp.log(jnp.maximum(legal, 1).astype(jnp.float32))
+    # -1 per dimension for actions in [-1, 1], moved so that the action's units do not matter.
+    radius = (dist.high - dist.low) / 2 if isinstance(dist, TanhGaussian) else 1.0
+    return jnp.sum(jnp.log(radius) - jnp.ones_like(dist.mode()), axis=-1)
+
+
+def temperature_loss(target_entropy: Scalar | None = None) -> Term:
+    """`α (entropy - target)`: α falls while the entropy is above the target.
+
+    The default target is -1 per dimension for actions in [-1, 1], or half the entropy of a uniform
+    choice among the legal actions. Logs `alpha` and `entropy`.
+    """
 
     def loss(batch: Batch, nets: Networks, key: Array) -> tuple[Array, Figures]:
-        alpha, entropy = _temperature(batch, nets), _entropy(nets["actor"](batch)["dist"], key)
-        return alpha * (entropy - target_entropy), {"temperature": alpha, "entropy": entropy}
+        alpha, dist = _temperature(batch, nets), nets["actor"](batch)["dist"]
+        entropy = _entropy(dist, key)
+        target = _usual_entropy(dist) if target_entropy is None else target_entropy
+        return alpha * (entropy - target), {"alpha": alpha, "entropy": entropy}
 
     return Term("temperature_loss", loss, ("temperature",))

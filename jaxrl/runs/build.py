@@ -8,10 +8,11 @@ from jaxrl import agents, envs, learners
 from jaxrl.core.agent import Agent
 from jaxrl.core.env import Env
 from jaxrl.core.errors import UsageError, unknown_name
-from jaxrl.core.settings import coerce
+from jaxrl.core.settings import coerce, coerce_arguments
 from jaxrl.envs.registry import import_object
 from jaxrl.learners import Learner
-from jaxrl.runs.config import OWN_OBJECT, Config, section
+from jaxrl.runs.config import Config, section
+from jaxrl.runs.fingerprint import is_placeholder
 
 LEARNERS: dict[str, Callable[..., Learner]] = {
     "ppo": learners.ppo,
@@ -95,11 +96,16 @@ def _imported(setting: str, path: str) -> Any:
         known = list(AGENTS) if setting in AGENT_SETTINGS else []
         raise unknown_name(setting, path, [*known, "my.module:factory"])
     found = import_object(path)
-    return found() if callable(found) else found
+    if not callable(found):
+        return found
+    coerce_arguments(
+        f"{setting}={path}, called without arguments", inspect.signature(found), {}, (), {}
+    )
+    return found()
 
 
 def _refuse_placeholder(setting: str, value: Any) -> None:
-    if value == OWN_OBJECT:
+    if is_placeholder(value):
         raise UsageError(
             f"This run was given its {setting} as a Python object, and code is never stored. "
             f"Pass {setting}= again: the object from Python, or my.module:factory."

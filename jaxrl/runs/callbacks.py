@@ -56,7 +56,8 @@ class CsvLog(Callback):
 
     def log(self, member: Member, row: Row) -> None:
         settings = {name: _cell(value) for name, value in member.settings.items()}
-        # A swept `steps` must not hide the row's own.
+        if "steps" in settings:
+            settings["setting/steps"] = settings.pop("steps")
         cells = {"member": member.index, "seed": member.seed} | settings | row
         if self._cuts or cells.keys() - self._columns:
             self._columns |= dict.fromkeys(cells)

@@ -4,10 +4,12 @@ Each is a folder named for its step count. Arrays are stored under their paths i
 checksum each; nothing is pickled.
 """
 
+import contextlib
 import dataclasses
 import logging
 import shutil
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,9 @@ from jaxrl.core.errors import UsageError
 from jaxrl.core.struct import PyTree
 
 Notes = dict[str, Any]
+AFTER_FULL_DISK = (
+    "Earlier checkpoints are intact: free some space, then run the same command to continue."
+)
 _log = logging.getLogger("jaxrl")
 
 
@@ -49,20 +54,29 @@ class Checkpoints:
             partial.mkdir(parents=True)
             metadata = {"checksums": checksums, "notes": notes}
             _checkpointer().save(partial / "new", arrays, custom_metadata=metadata)
-            # Any that are not older were passed over as damaged.
+            # Any that are not older were passed over as damaged; they are set aside, not deleted.
             for stale in [n for n in self.steps() if n >= steps]:
-                (self.folder / str(stale)).rename(partial / str(stale))
+                shutil.rmtree(self.folder / f"damaged-{stale}", ignore_errors=True)
+                (self.folder / str(stale)).rename(self.folder / f"damaged-{stale}")
             (partial / "new").rename(self.folder / str(steps))
             for old in self.steps()[keep:]:
                 (self.folder / str(old)).rename(partial / str(old))
         except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
             cause = str(error).split(" [")[0]
             raise OSError(
-                f"Could not save a checkpoint in {self.folder} ({cause}). Earlier checkpoints are "
-                "intact: free some space, then run the same command to continue."
+                f"Could not save a checkpoint in {self.folder} ({cause}). {AFTER_FULL_DISK}"
             ) from error
         finally:
             shutil.rmtree(partial, ignore_errors=True)
+
+    def is_sound(self, steps: int) -> bool:
+        path = self.folder.absolute() / str(steps)
+        try:
+            checksums, _ = _read_index(path)
+            _read_arrays(path, checksums)
+        except _DamagedError:
+            return False
+        return True
 
     def restore(self, template: PyTree, under: str = "") -> tuple[PyTree, Notes]:
         """The newest sound checkpoint. With `under`, only the subtree at that dotted path."""
@@ -102,27 +116,41 @@ def _checksum(array: np.ndarray) -> int:
     return zlib.crc32(array.tobytes())
 
 
-def _read(path: Path, template: PyTree, under: str) -> tuple[PyTree, Notes]:
-    checkpointer = _checkpointer()
+@contextlib.contextmanager
+def _as_damage(part: str) -> Iterator[None]:
     try:
-        metadata = checkpointer.metadata(path).custom_metadata
-        checksums, notes = metadata["checksums"], metadata["notes"]
+        yield
+    except (MemoryError, PermissionError):
+        raise
     except Exception as error:  # Orbax raises many kinds for a file that is cut short or missing
-        raise _DamagedError("its index is unreadable") from error
+        raise _DamagedError(f"its {part} cannot be read") from error
+
+
+def _read_index(path: Path) -> tuple[dict[str, int], Notes]:
+    with _as_damage("index"):
+        metadata = _checkpointer().metadata(path).custom_metadata
+        return metadata["checksums"], metadata["notes"]
+
+
+def _read_arrays(path: Path, checksums: dict[str, int]) -> dict[str, np.ndarray]:
+    as_numpy = {name: ocp.RestoreArgs(restore_type=np.ndarray) for name in checksums}
+    request = ocp.args.PyTreeRestore(dict.fromkeys(checksums, 0), as_numpy, partial_restore=True)
+    with _as_damage("arrays"):
+        arrays = _checkpointer().restore(path, request) if checksums else {}
+    if wrong := [name for name in checksums if _checksum(arrays[name]) != checksums[name]]:
+        raise _DamagedError(f"{wrong[0]} fails its checksum")
+    return arrays
+
+
+def _read(path: Path, template: PyTree, under: str) -> tuple[PyTree, Notes]:
+    checksums, notes = _read_index(path)
     wanted = _named({under: template} if under else template)
     stored = [name for name, leaf in wanted.items() if leaf.size]
     present = {name for name in checksums if f"{name}.".startswith(f"{under}." if under else "")}
     if odd := present.symmetric_difference(stored):
         verb = "has an unexpected" if min(odd) in present else "has no"
         raise MismatchError(f"{path} {verb} {min(odd)}: it was saved with another agent.")
-    try:
-        as_numpy = {name: ocp.RestoreArgs(restore_type=np.ndarray) for name in stored}
-        request = ocp.args.PyTreeRestore(dict.fromkeys(stored, 0), as_numpy, partial_restore=True)
-        arrays = checkpointer.restore(path, request) if stored else {}
-    except Exception as error:
-        raise _DamagedError("its arrays are unreadable") from error
-    if wrong := [name for name in stored if _checksum(arrays[name]) != checksums[name]]:
-        raise _DamagedError(f"{wrong[0]} fails its checksum")
+    arrays = _read_arrays(path, {name: checksums[name] for name in stored})
     leaves = [_as_leaf(path, name, arrays.get(name), like) for name, like in wanted.items()]
     return jax.tree.unflatten(jax.tree.structure(template), leaves), notes
 

@@ -24,7 +24,7 @@ _VIEW = "env.observation"
 def compare(
     *entries: str | os.PathLike[str],
     episodes: int = 128,
-    seed: int = 0,
+    seed: int = 1,
     best: bool = False,
     **overrides: Any,
 ) -> dict[str, Any]:
@@ -32,6 +32,7 @@ def compare(
 
     Args:
         entries: run folders, and names of the env's heuristics such as `"sjf"` or `"random"`.
+        seed: chooses the episodes. Those of seed 0 rank a sweep, so they flatter its winner.
         best: use each run's best weights rather than its last.
         **overrides: changes to the env, which is otherwise that of the first run.
 
@@ -60,7 +61,8 @@ def compare_with(
     def score(name: str) -> Evaluation:
         if name not in runs:
             return scoring.score(shared, env, known[name], seed, episodes, greedy=True)
-        _, own_env, policy = loading.open_run(Path(name), None, best, overrides | shared)
+        own = [setting for setting in runs[name] if setting.startswith("env.") and setting != _VIEW]
+        _, own_env, policy = loading.open_run(Path(name), None, best, overrides | shared, own)
         return scoring.score(shared, own_env, policy, seed, episodes, greedy=True)
 
     values = {name: _by_figure(score(name)) for name in names}

@@ -7,7 +7,7 @@ In memory a config is one flat dict whose keys are those of the command line: `l
 import io
 import re
 from collections.abc import Iterable, Mapping
-from importlib.metadata import version
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +18,11 @@ from omegaconf.errors import OmegaConfBaseException
 
 import jaxrl
 from jaxrl.core.errors import UsageError
+from jaxrl.runs.fingerprint import placeholder
 
 Config = dict[str, Any]
 
 FORMAT = 1
-OWN_OBJECT = "<object>"  # stands in a stored config for a Python object; code is never stored
 _MOST_BYTES = 2**18
 _MOST_NESTING = 8
 _LIBRARIES = ("jax", "flax", "optax", "gymnax", "brax", "orbax-checkpoint")
@@ -108,7 +108,9 @@ def read_config(path: Path) -> Config:
         raise UsageError(f"{path} must hold lines of the form `name: value`, as in `learner: ppo`.")
     config: Config = {}
     for name, value in flatten(nested).items():
-        name = name.strip().lower().replace("-", "_")
+        # The names of an env's settings are its author's, so they keep their case.
+        own = re.fullmatch(r"(?i)((?:sweep\.)?env\.)(?!name$)(.+)", name.strip())
+        name = (own[1].lower() + own[2] if own else name.strip().lower()).replace("-", "_")
         if not name.startswith("versions."):
             _put(config, "env" if name == "env.name" else name, None if value == "None" else value)
     if config.get("format", FORMAT) not in range(1, FORMAT + 1):
@@ -127,7 +129,7 @@ def storable(value: Any) -> Any:
         return str(value)
     if hasattr(value, "__array__"):
         return np.asarray(value).tolist()
-    return value if isinstance(value, bool | int | float | str | None) else OWN_OBJECT
+    return value if isinstance(value, bool | int | float | str | None) else placeholder(value)
 
 
 def to_yaml(config: Config) -> str:
@@ -137,5 +139,9 @@ def to_yaml(config: Config) -> str:
         group, _, inner = ("env.name" if name == "env" else name).partition(".")
         target = nested.setdefault(group, {}) if inner else nested
         target[inner or group] = storable(value)
-    versions = {"jaxrl": jaxrl.__version__} | {name: version(name) for name in _LIBRARIES}
+    versions = {"jaxrl": jaxrl.__version__} | {
+        found.name.lower(): found.version
+        for name in _LIBRARIES
+        for found in distributions(name=name)
+    }
     return OmegaConf.to_yaml(nested | {"versions": versions})

@@ -65,9 +65,16 @@ def claimed(out: str | os.PathLike[str] | None, config: Config) -> Iterator[Path
     """Hold a folder for this process. The system lets go of it if the process is killed."""
     if out is None and jax.process_count() > 1:
         raise UsageError("Several processes need a folder that all of them see: give --out.")
-    if out is not None and not hosts.is_first():
-        yield Path(out)
-        return
+    with contextlib.ExitStack() as stack:
+        with hosts.together():
+            folder = (
+                stack.enter_context(_locked(out, config)) if hosts.is_first() else Path(str(out))
+            )
+        yield folder
+
+
+@contextlib.contextmanager
+def _locked(out: str | os.PathLike[str] | None, config: Config) -> Iterator[Path]:
     is_new = out is None or not Path(out).exists()
     try:
         folder = _fresh_folder(config) if out is None else Path(out)

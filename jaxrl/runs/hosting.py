@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import errno
 import signal
 import threading
 from collections.abc import Iterator, Sequence
@@ -12,9 +13,10 @@ import jax
 
 from jaxrl.core.errors import UsageError
 from jaxrl.runs import folder, hosts
-from jaxrl.runs.callbacks import Callback, CsvLog, TensorBoardLog
+from jaxrl.runs.callbacks import Callback, CsvLog, Row, TensorBoardLog, read_rows
+from jaxrl.runs.checkpoints import AFTER_FULL_DISK
 from jaxrl.runs.config import Config, storable, to_yaml
-from jaxrl.runs.member import show
+from jaxrl.runs.member import Member, show
 from jaxrl.runs.progress_bar import ProgressBar
 from jaxrl.runs.resolve import resolve
 
@@ -44,7 +46,16 @@ def continuing(path: Path, config: Config, layers: list[Config]) -> Config:
     stored = folder.stored_config(path)
     if stored is None:
         return config
-    stored = resolve([stored])
+    try:
+        return _continued(path, resolve([stored]), config, layers)
+    except UsageError:
+        if any(path.glob("checkpoints/*")) or read_rows(path / "metrics.csv"):
+            raise
+    (path / "sweep.json").unlink(missing_ok=True)
+    return config  # the stored request never trained, so nothing is lost
+
+
+def _continued(path: Path, stored: Config, config: Config, layers: list[Config]) -> Config:
     asked = {name for layer in layers for name in layer}
     config = config | {name: stored[name] for name in _MAY_CHANGE if name not in asked}
     if "devices" not in asked and stored["devices"] not in range(jax.device_count() + 1):
@@ -78,15 +89,30 @@ def hosting(
         stack.enter_context(_deferring_signals(host))
         if hosts.is_first():
             folder.replace_file(path / "config.yaml", to_yaml(config))
-            (path / "summary.json").unlink(missing_ok=True)
             logs = CsvLog(path / "metrics.csv"), TensorBoardLog(path / "tensorboard")
-            host.callbacks += [*logs, *callbacks]
+            host.callbacks += [_StaleSummary(), *logs, *callbacks]
             if bar_steps is not None:
                 host.bar = ProgressBar(folder.title(config), bar_steps)
                 host.callbacks.append(host.bar)
         for callback in host.callbacks:
             stack.callback(callback.close)
-        yield host
+        try:
+            yield host
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+            raise OSError(
+                f"Could not write to {path} ({error.strerror}). {AFTER_FULL_DISK}"
+            ) from error
+    if host.signal_number:  # it came after the last chunk
+        raise Interrupted(host.signal_number)
+
+
+class _StaleSummary(Callback):
+    """Removes the summary of a finished run once that run goes on."""
+
+    def log(self, member: Member, row: Row) -> None:
+        (member.folder / "summary.json").unlink(missing_ok=True)
 
 
 @contextlib.contextmanager

@@ -1,8 +1,13 @@
 """Several processes, joined by `jax.distributed`. All of them compute; the first one writes."""
 
+import contextlib
+from collections.abc import Iterator
+
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
+
+from jaxrl.core.errors import UsageError
 
 
 def is_first() -> bool:
@@ -16,6 +21,18 @@ def gather(*values: float) -> np.ndarray:
         return own[None]
     # As raw words, since JAX would round them to 32 bits.
     return np.array(multihost_utils.process_allgather(own.view(np.uint32))).view(np.float64)
+
+
+@contextlib.contextmanager
+def together() -> Iterator[None]:
+    """If this block fails in one process, stop the others rather than leave them waiting."""
+    try:
+        yield
+    except (UsageError, OSError):
+        gather(1)
+        raise
+    if gather(0).any():
+        raise OSError("Another process of this run stopped; its output says why.")
 
 
 def fetch(array: jax.Array) -> np.ndarray:

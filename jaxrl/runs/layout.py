@@ -30,17 +30,23 @@ def count_devices(asked: int | str | None, *, usual: int) -> int:
     return available if asked == "all" or jax.process_count() > 1 else usual
 
 
-def memory_per_device() -> int:
-    """The bytes that a program may plan to use on each device."""
+def total_memory() -> int:
+    """The bytes that one device has; on a CPU, those that its devices share."""
     stats = jax.local_devices()[0].memory_stats()
     if stats and "bytes_limit" in stats:
-        return int(0.8 * stats["bytes_limit"])
+        return stats["bytes_limit"]
     total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     container = Path("/sys/fs/cgroup/memory.max")
     if container.exists() and (limit := container.read_text().strip()).isdecimal():
-        total = min(total, int(limit))
-    # A checkpoint holds further copies of the state in that same memory.
-    return total // 4 // jax.local_device_count()
+        return min(total, int(limit))
+    return total
+
+
+def memory_per_device() -> int:
+    """The bytes that a program should plan to use on each device."""
+    # On a CPU, a checkpoint holds further copies of the state in that same memory.
+    share = 0.25 / jax.local_device_count() if jax.default_backend() == "cpu" else 0.8
+    return int(share * total_memory())
 
 
 @dataclasses.dataclass(frozen=True)

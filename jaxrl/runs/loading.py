@@ -1,6 +1,8 @@
 """Policies and weights from run folders."""
 
+import logging
 import os
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +18,7 @@ from jaxrl.runs import build, folder
 from jaxrl.runs.checkpoints import Checkpoints, MismatchError
 from jaxrl.runs.config import Config
 from jaxrl.runs.layout import Layout
-from jaxrl.runs.plan import Plan, member_config
+from jaxrl.runs.plan import Plan, member_config, split_member
 from jaxrl.runs.program import Program
 from jaxrl.runs.resolve import is_sweep, override, resolve
 
@@ -44,16 +46,21 @@ def load(
     return open_run(Path(folder), member, best, objects).policy
 
 
-def open_run(path: Path, member: int | None, best: bool, overrides: Config) -> Loaded:
-    """A run's config, env and policy. Overrides such as `env.gravity` apply to all three."""
+def open_run(
+    path: Path, member: int | None, best: bool, overrides: Config, without: Collection[str] = ()
+) -> Loaded:
+    """A run's config, env and policy, with overrides and `without` some stored settings."""
     stored = _Stored.find(path, member)
     unneeded = dict.fromkeys(set(_TRAINING_ONLY) & set(stored.config))
-    config = resolve(override(stored.config | unneeded | {"preset": False}, overrides))
+    kept = {name: value for name, value in stored.config.items() if name not in without}
+    config = resolve(override(kept | unneeded | {"preset": False}, overrides))
     env = build.make_env(config)
     learner = build.make_learner(config, env)
     example = {"obs": env.observation_space.zeros(), "action": env.action_space.zeros()}
     template = jax.eval_shape(learner.actor.init, jax.random.key(0), example)
     variables = stored.best(template) if best else stored.network("actor", template)
+    if not all(np.isfinite(weights).all() for weights in jax.tree.leaves(variables.params)):
+        logging.getLogger("jaxrl").warning("%s diverged: its weights are not finite.", path)
     return Loaded(config, env, Policy(learner.actor, jax.device_put(variables)))
 
 
@@ -86,8 +93,8 @@ class _Stored(NamedTuple):
 
     @staticmethod
     def find(path: Path, member: int | None) -> "_Stored":
-        if member is None and path.name.isdecimal() and (path.parent / "sweep.json").exists():
-            path, member = path.parent, int(path.name)
+        if member is None:
+            path, member = split_member(path)
         config = folder.require_run(path)
         if not is_sweep(config):
             if member:

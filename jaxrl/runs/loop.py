@@ -22,6 +22,7 @@ from jaxrl.runs.checkpoints import Checkpoints
 from jaxrl.runs.hosting import Host, Interrupted
 from jaxrl.runs.member import Member
 from jaxrl.runs.program import PROGRESS_AXES, Program, Progress, actor_variables
+from jaxrl.runs.sizing import require_memory
 
 _CHUNK_SECONDS = 0.5
 _MOST_UNSAVED_SECONDS = 600
@@ -119,6 +120,7 @@ class Loop:
         return min(-(-(self.steps // every + 1) * every // self.per_iteration), self.last)
 
     def _begin(self, initial_weights: dict[str, Variables]) -> None:
+        require_memory(self.program)
         template = self.program.template
         shape = template.diverged_at.shape
         weights = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), actor_variables(template))
@@ -142,10 +144,11 @@ class Loop:
     def _save(self) -> None:
         self._count_compiling()
         tree = {"progress": self.layout.fetch(self.progress), "best": self.best}
-        if hosts.is_first():
-            self.checkpoints.save(
-                self.steps, tree, self.seconds, self.program.options.keep_checkpoints
-            )
+        with hosts.together():
+            if hosts.is_first():
+                self.checkpoints.save(
+                    self.steps, tree, self.seconds, self.program.options.keep_checkpoints
+                )
 
     def _count_compiling(self) -> None:
         self.seconds["compile_seconds"] += self.program.compile_seconds

@@ -63,3 +63,10 @@ def member_config(config: Config, settings: Config, seed: int) -> Config:
         if name not in SWEEP_OPTIONS and not name.startswith("sweep.")
     }
     return resolve([shared | {"preset": False}, settings | {"seed": seed}])
+
+
+def split_member(path: Path) -> tuple[Path, int | None]:
+    """`<sweep>/3` as that sweep and 3; any other path as it is."""
+    if path.name.isdecimal() and (path.parent / "sweep.json").exists():
+        return path.parent, int(path.name)
+    return path, None

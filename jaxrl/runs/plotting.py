@@ -17,7 +17,7 @@ from jaxrl.runs import folder, statistics
 from jaxrl.runs.callbacks import read_rows
 from jaxrl.runs.config import Config
 from jaxrl.runs.member import label_words, show
-from jaxrl.runs.plan import Plan
+from jaxrl.runs.plan import Plan, split_member
 from jaxrl.runs.resolve import is_sweep
 
 Kind = Literal["curves", "heatmap", "parallel"]
@@ -52,7 +52,8 @@ def plot(
         else:
             draw = _draw_heatmap if kind == "heatmap" else _draw_parallel
             draw(figure.subplots(), *_ranking(paths[0], axes))
-        figure.suptitle(", ".join({folder.title(folder.require_run(p)): 0 for p in paths}))
+        whole = [split_member(path)[0] for path in paths]
+        figure.suptitle(", ".join({folder.title(folder.require_run(p)): 0 for p in whole}))
         if out is not None:
             _save(figure, Path(out))
     return figure
@@ -70,8 +71,14 @@ def _curves(paths: list[Path], metric: str) -> dict[str, list[Curve]]:
     """Each band's label, with a curve per seed."""
     bands: dict[str, list[Curve]] = collections.defaultdict(list)
     first_alike: dict[str, str] = {}
-    for path in paths:
+    for given in paths:
+        path, member = split_member(given)
         config, by_member = folder.require_run(path), _read_curves(path, metric)
+        if member is not None:
+            if member not in by_member:
+                raise UsageError(f"{path} has logged no {metric} for a member {member}.")
+            bands[str(given)].append(by_member[member])
+            continue
         if not is_sweep(config):
             bands[first_alike.setdefault(repr(config | {"seed": 0}), str(path))].append(
                 by_member[0]

@@ -12,7 +12,8 @@ from jaxrl.core.settings import Count, Range, coerce
 from jaxrl.core.struct import Struct
 from jaxrl.envs.registry import describe, env_names
 from jaxrl.runs import build
-from jaxrl.runs.config import OWN_OBJECT, Config, flatten, read_config, read_yaml, section, storable
+from jaxrl.runs.config import Config, flatten, read_config, read_yaml, section, storable
+from jaxrl.runs.fingerprint import is_placeholder
 
 _PRESETS = Path(__file__).parent / "presets"
 Seed = Annotated[int, Range(0, 2**31 - 1)]
@@ -76,7 +77,17 @@ def gather(source: str | os.PathLike[str], env: Any, overrides: Config) -> list[
         if isinstance(stored.get(name), str) and ":" not in stored[name]:
             spelled = {option.lower(): option for option in known()}
             stored[name] = spelled.get(stored[name].lower(), stored[name])
-    return override(stored, overrides)
+    return override(_with_env_spelling(stored), overrides)
+
+
+def _with_env_spelling(config: Config) -> Config:
+    """A built-in env's settings in the letter case that it uses."""
+    env = config.get("env")
+    if all(name.islower() for name in config) or not isinstance(env, str) or env not in env_names():
+        return config
+    known = [prefix + name for name in _env_settings(env) for prefix in ("", "sweep.")]
+    spelled = {name.lower(): name for name in known}
+    return {k if k in known else spelled.get(k.lower(), k): v for k, v in config.items()}
 
 
 def override(base: Config, overrides: Config) -> list[Config]:
@@ -86,7 +97,8 @@ def override(base: Config, overrides: Config) -> list[Config]:
         given = _by_name(given["env"]) | {k: v for k, v in given.items() if k != "env"}
     if isinstance(given.get("init_from"), os.PathLike):
         given["init_from"] = os.fspath(given["init_from"])
-    if "env" in given and base.get("env") not in (given["env"], OWN_OBJECT, None):
+    named = base.get("env") is not None and not is_placeholder(base["env"])
+    if named and given.get("env", base["env"]) != base["env"]:
         base = {name: value for name, value in base.items() if not name.startswith("env.")}
     return [base, given]
 

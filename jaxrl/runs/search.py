@@ -4,16 +4,19 @@ import dataclasses
 import itertools
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxrl.core.errors import UsageError, import_extra
-from jaxrl.runs.config import OWN_OBJECT, Config, flatten, parse_value, section, storable
+from jaxrl.runs.config import Config, flatten, parse_value, section, storable
+from jaxrl.runs.fingerprint import is_placeholder
 from jaxrl.runs.resolve import SweepOptions
 
 MOST_MEMBERS = 100_000
+_MOST_REFUSALS = 1_000
+Check = Callable[[Config], object]
 _RANGE = re.compile(r"(log|uniform|int)\((.*)\)")
 
 
@@ -58,7 +61,7 @@ def _domain(name: str, value: Any) -> Interval | list[Any]:
             raise UsageError(f"{name}={value} needs low < high, and for log, low above 0.")
         return Interval(match[1], low, high)
     values = storable(value)
-    if not isinstance(values, list) or not values or OWN_OBJECT in values:
+    if not isinstance(values, list) or not values or any(map(is_placeholder, values)):
         raise UsageError(
             f"{name}={value!r} cannot be swept. Give a list of numbers or names, or a range: "
             "log(low,high), uniform(low,high) or int(low,high)."
@@ -111,14 +114,19 @@ class Search:
         first = {name: options[0] for name, options in values.items()}
         return [first] + [first | {name: x} for name in values for x in values[name][1:]]
 
-    def ask(self, done: Sequence[Config], scores: Sequence[float]) -> list[Config]:
-        """The next round of trials, given the earlier ones and their scores."""
+    def ask(
+        self, done: Sequence[Config], scores: Sequence[float], check: Check = lambda settings: None
+    ) -> list[Config]:
+        """The next round of trials, given the earlier ones and their scores.
+
+        Optuna is asked again if `check` refuses a suggestion, as when two sizes do not divide.
+        """
         count = min(self.trials_at_once, self.trials - len(done))
         if self.method == "grid":
             points = itertools.product(*self.domains.values())
             return [dict(zip(self.domains, point, strict=True)) for point in points]
         if self.method == "optuna":
-            return self._ask_optuna(done, scores, count)
+            return self._ask_optuna(done, scores, count, check)
         rng = np.random.default_rng(self.seed)
         return [
             {
@@ -129,7 +137,7 @@ class Search:
         ]
 
     def _ask_optuna(
-        self, done: Sequence[Config], scores: Sequence[float], count: int
+        self, done: Sequence[Config], scores: Sequence[float], count: int, check: Check
     ) -> list[Config]:
         optuna = import_extra("optuna", "optuna")
         kinds = optuna.distributions
@@ -151,5 +159,15 @@ class Search:
         for point, score in zip(done, scores, strict=True):
             study.enqueue_trial(point | {name: d.index(point[name]) for name, d in lists.items()})
             study.tell(study.ask(space), score)
-        asked = [study.ask(space).params for _ in range(count)]
-        return [point | {name: d[point[name]] for name, d in lists.items()} for point in asked]
+        asked: list[Config] = []
+        while len(asked) < count:
+            trial = study.ask(space)
+            point = trial.params | {name: d[trial.params[name]] for name, d in lists.items()}
+            try:
+                check(point)
+                asked.append(point)
+            except UsageError:
+                if trial.number > len(done) + count + _MOST_REFUSALS:
+                    raise
+                study.tell(trial, -math.inf)
+        return asked

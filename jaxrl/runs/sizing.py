@@ -9,7 +9,7 @@ import jax
 
 from jaxrl.core.errors import UsageError
 from jaxrl.runs import build, hosts
-from jaxrl.runs.layout import Layout, memory_per_device
+from jaxrl.runs.layout import Layout, memory_per_device, total_memory
 from jaxrl.runs.member import Member
 from jaxrl.runs.program import Program
 from jaxrl.runs.resolve import presets
@@ -27,7 +27,9 @@ def choose_num_envs(member: Member, layout: Layout) -> int:
     learner, env = member.config["learner"], member.config["env"]
     preset = presets(learner).get(env, {}) if isinstance(env, str) else {}
     count = preset.get("num_envs", build.learner_parameters(learner)["num_envs"].default)
-    count = math.lcm(count, layout.devices if layout.width is None else 1)
+    parts = [member.config.get(name, 1) for name in ("group_size", "num_minibatches")]
+    parts.append(layout.devices if layout.width is None else 1)
+    count = math.lcm(count, *(part for part in parts if isinstance(part, int) and part > 0))
     chosen, fastest = count, 0.0
     while True:
         # Warm-up skips the updates, so it would be timed as faster than training is.
@@ -54,6 +56,15 @@ def _steps_per_second(program: Program, member: Member) -> float:
         speeds.append(iterations * program.learner.steps_per_iteration / seconds)
         iterations = math.ceil(iterations * _TIMING_SECONDS / seconds)
     return max(speeds[2:])
+
+
+def require_memory(program: Program) -> None:
+    needed, total = program.bytes_per_device(), hosts.gather(total_memory()).min()
+    if needed > total:
+        raise UsageError(
+            f"Training needs {needed / 2**30:,.1f} GiB, and the device has {total / 2**30:,.1f}. "
+            "Lower num_envs, rollout_length, buffer_size or hidden."
+        )
 
 
 def _fits(program: Program) -> bool:

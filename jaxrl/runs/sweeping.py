@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxrl.core import trees
 from jaxrl.core.env import Env
+from jaxrl.core.errors import UsageError
 from jaxrl.core.policy import Policy
 from jaxrl.runs import build, folder, loading, sizing, statistics
 from jaxrl.runs.callbacks import Callback
@@ -63,17 +64,18 @@ def run_sweep(
     layers: list[Config], out: PathLike | None, callbacks: Sequence[Callback], progress: bool
 ) -> Sweep:
     config = resolve([{"seeds": 1}, *layers])
-    config = with_env_defaults(config, build.make_env(config))
+    config = with_env_defaults(config, build.make_env(config | Search.of(config).extremes()[0]))
     with folder.claimed(out, config) as path:
         sweeper = _Sweeper(path, continuing(path, config, layers))
         with hosting(path, sweeper.config, callbacks, sweeper.steps if progress else None) as host:
             members = sweeper.run(host)
-        results = sweeper.seconds | {
-            "steps": sum(member["steps"] for member in members),
-            "ranking": rank(sweeper.plan, members),
-            "members": members,
-        }
-        return Sweep(path, write_summary(path, results, sweeper.devices))
+            results = sweeper.seconds | {
+                "steps": sum(member["steps"] for member in members),
+                "ranking": rank(sweeper.plan, members),
+                "members": members,
+            }
+            summary = write_summary(path, results, sweeper.devices)
+    return Sweep(path, summary)
 
 
 class _Sweeper:
@@ -89,14 +91,15 @@ class _Sweeper:
         self._envs: dict[str, Env] = {}
 
         count = self.search.trials * len(self.plan.seeds)
-        # Mistakes in any trial that is known by now are refused before the first one trains.
-        known = self.search.extremes() + (self.search.ask([], []) if not is_resumed else [])
+        extremes = self.search.extremes()
         if config.get("num_envs") == "auto":
             layout = sizing.even_layout(count, self.devices, self.most_at_once)
-            config["num_envs"] = sizing.choose_num_envs(self._member(0, known[0], 0), layout)
+            config["num_envs"] = sizing.choose_num_envs(self._member(0, extremes[0], 0), layout)
+        # Mistakes in any trial that is known by now are refused before the first one trains.
+        known = extremes + (self.plan.trials or self.search.ask([], [], self._check))
         examples = [self._member(0, settings, self.plan.seeds[0]) for settings in known]
         budgets = [_budget(member) for member in examples]
-        self.steps = round(count * np.mean(budgets[-self.search.trials_at_once :]))
+        self.steps = round(count * np.mean(budgets[len(extremes) :]))
         if not is_resumed:
             for member in {_shape(member): member for member in examples}.values():
                 loading.initial_weights(Program([member], Layout()))
@@ -109,7 +112,7 @@ class _Sweeper:
             if done == len(self.plan.trials):
                 scores = [_returns(results, trial, repeats) for trial in range(done)]
                 told = [float(statistics.interquartile_mean(returns)) for returns in scores]
-                self.plan.trials += self.search.ask(self.plan.trials, told)
+                self.plan.trials += self.search.ask(self.plan.trials, told, self._check)
             upto = min(done + self.search.trials_at_once, self.search.trials)
             groups: dict[Hashable, list[Member]] = {}
             for index in range(done * repeats, upto * repeats):
@@ -126,6 +129,9 @@ class _Sweeper:
         if physics not in self._envs:
             self._envs[physics] = build.make_env(config)
         return Member(index, config, self._envs[physics], self.plan.path, settings)
+
+    def _check(self, settings: Config) -> None:
+        _budget(self._member(0, settings, 0))
 
     def _program(self, shape: Hashable, layout: Layout) -> Program:
         members = self._groups[shape]
@@ -165,9 +171,12 @@ class _Sweeper:
 
     def _finished(self, batch: int, members: list[Member], host: Host) -> dict[str, Any] | None:
         """What an earlier process found for a batch, if there is nothing left to train."""
-        path = self.plan.checkpoints(batch).folder / "results.json"
-        outcome = folder.read_json(path) if path.exists() else None
-        if outcome is None or outcome["budget"] != _budget(members[0]):
+        checkpoints, budget = self.plan.checkpoints(batch), _budget(members[0])
+        try:
+            outcome = folder.read_json(checkpoints.folder / "results.json")
+        except UsageError:  # not written yet, or damaged: the checkpoint gives it again
+            return None
+        if outcome["budget"] != budget or not checkpoints.is_sound(outcome["results"][0]["steps"]):
             return None
         for member, result in zip(members, outcome["results"], strict=True):
             result["eval_return"] = (

@@ -5,7 +5,7 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from jaxrl.core.errors import import_extra
+from jaxrl.core.errors import UsageError, import_extra
 from jaxrl.runs import folder
 from jaxrl.runs.callbacks import Callback, Row
 from jaxrl.runs.config import storable
@@ -35,7 +35,12 @@ class WandbLog(Callback):
             folder.replace_file(path, uuid.uuid4().hex)
         usual = {"dir": member.folder, "group": member.folder.resolve().name, "name": member.label}
         own = {"id": path.read_text(), "resume": "allow", "reinit": "create_new"}
-        run = self._runs[member.index] = self._wandb.init(**usual | self._init | own)
+        try:
+            run = self._runs[member.index] = self._wandb.init(**usual | self._init | own)
+        except self._wandb.Error as error:
+            raise UsageError(
+                f"Weights & Biases: {error} WANDB_MODE=offline needs no login."
+            ) from error
         run.config.update(_settings(member), allow_val_change=True)
 
     def log(self, member: Member, row: Row) -> None:

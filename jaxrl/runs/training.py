@@ -76,6 +76,6 @@ def train(
         with hosting(path, config, callbacks, steps if progress else None) as host:
             loop = Loop(program, [member], checkpoints, host)
             (result,) = loop.run(weights)
-        summary = write_summary(path, result | loop.seconds, layout.devices)
+            summary = write_summary(path, result | loop.seconds, layout.devices)
     variables = jax.device_put(layout.fetch(actor_variables(loop.progress)))
     return Run(path, summary, Policy(program.learner.actor, variables))

@@ -66,3 +66,10 @@ def test_continuous_actions_are_centred_and_within_bounds(squash, key):
 def test_misuse_is_explained(build, message):
     with pytest.raises(UsageError, match=message):
         build()
+
+
+def test_q_values_follow_their_jobs():
+    jobs, order = np.random.default_rng(0).random((3, 2)), np.array([2, 0, 1])
+    critic = agents.chain(agents.job_scorer(other_actions=0), agents.q_head(spaces.Discrete(3)))
+    q = jax.jit(lambda jobs: 1000 * apply(critic, {"jobs": jobs})["q"])
+    close(q(jobs[order]), q(jobs)[order], 1e-3)

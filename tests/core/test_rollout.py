@@ -77,3 +77,21 @@ def test_evaluation_is_greedy_unless_told_otherwise(key):
 def test_the_random_agent_keeps_to_the_mask(key):
     returns = jaxrl.evaluate(Recall(), agents.random_agent(Recall.action_space), key).returns
     assert set(returns.tolist()) == {-1, 1}
+
+
+def test_a_reset_stays_a_branch_in_a_sweep(key):
+    def roll_on(key):
+        policy = jaxrl.Policy(always(0))
+        return rollout.rollout(Walk(), policy, rollout.start(Walk(), policy, key[None]), key, 8)
+
+    assert "cond[" in str(jax.make_jaxpr(jax.vmap(roll_on))(jax.random.split(key, 8)))
+
+
+def test_a_pool_of_starts_is_reused(key):
+    trajectory = roll(jaxrl.envs.pool_resets(Walk(length=3), key, 5), 300)
+    assert np.unique(trajectory.obs[trajectory.first]).size == 5
+
+
+def test_a_figure_never_takes_a_logs_own_column():
+    trajectory = roll(Walk(length=3), 300)
+    assert "info/steps" in trajectory._replace(info={"steps": trajectory.reward}).tallies()

@@ -70,3 +70,10 @@ def test_a_users_own_term_steers_the_policy(key):
 def test_a_broken_chain_fails_while_tracing_and_names_the_fix(parts, message, key):
     with pytest.raises(UsageError, match=message):
         jax.eval_shape(jaxrl.ppo(Bandit(), objective=obj.chain(*parts)).train, key)
+
+
+def test_the_entropy_target_counts_only_legal_actions(key):
+    legal = jnp.array([[[True, False, False, False], [True] * 4]])
+    writes = {"dist": jaxrl.distributions.Categorical(jnp.zeros(legal.shape), legal)}
+    nets = {"actor": lambda _: writes, "temperature": lambda _: {"temperature": jnp.ones((1, 2))}}
+    close(obj.temperature_loss().loss({}, nets, key)[0], [[0, jnp.log(4) / 2]])

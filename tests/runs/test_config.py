@@ -5,6 +5,7 @@ from jaxrl import UsageError
 from jaxrl.runs import build
 from jaxrl.runs.config import parse_overrides, read_config, to_yaml
 from jaxrl.runs.resolve import catalogue, gather, resolve
+from tests.probes import Bandit
 
 CLEAN = "learner: ppo\nenv:\n  name: CartPole-v1\n  gravity: 5\nlearning_rate: 3e-4\n"
 
@@ -97,3 +98,17 @@ def test_bad_files_get_a_message(message, tmp_path):
     (tmp_path / "bad.yaml").write_text(BAD_FILES[message])
     with pytest.raises(UsageError, match=message):
         read_config(tmp_path / "bad.yaml")
+
+
+def test_a_factorys_settings_keep_their_case(tmp_path):
+    (tmp_path / "config.yaml").write_text(to_yaml(resolved("ppo", {"name": "my:env", "N": 5})))
+    assert resolved(tmp_path / "config.yaml")["env.N"] == 5
+
+
+def test_an_objects_placeholder_follows_its_numbers():
+    def stored(clip, prize):
+        objective = jaxrl.objectives.chain(jaxrl.objectives.clipped_surrogate(clip))
+        return to_yaml({"objective": objective, "env": Bandit(prize), "agent": jaxrl.agents.gru()})
+
+    assert stored(0.2, 1) == stored(0.2, 1)
+    assert len({stored(0.2, 1), stored(0.3, 1), stored(0.2, 2)}) == 3

@@ -1,6 +1,7 @@
 """Exports, comparisons, pictures and trackers."""
 
 import json
+import shutil
 
 import jax
 import numpy as np
@@ -160,3 +161,11 @@ def test_wandb_gets_the_rows_under_one_id(tmp_path):
     files = list(tmp_path.glob("wandb/offline-run-*/*.wandb"))
     assert {file.stem for file in files} == {"run-" + (tmp_path / "wandb" / "0.id").read_text()}
     assert all(b"loss/value" in file.read_bytes() for file in files)
+
+
+def test_every_run_is_scored_on_the_first_runs_env(finished, tmp_path):
+    other = shutil.copytree(finished.folder, tmp_path / "other")
+    config = (other / "config.yaml").read_text().replace("  offset:", "  prize: 5\n  offset:")
+    (other / "config.yaml").write_text(config)
+    entries = runs.compare(finished.folder, other, episodes=16)["entries"]
+    assert [entry["return"]["mean"] for entry in entries.values()] == [1, 1]

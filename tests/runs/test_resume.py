@@ -60,9 +60,10 @@ def test_a_damaged_checkpoint_is_passed_over_aloud(damage, copy, caplog):
 
 
 def test_resuming_repairs_a_damaged_end(finished, copy):
-    shutil.rmtree(copy / "checkpoints" / "2560" / "ocdbt.process_0")
+    shutil.rmtree(copy / "checkpoints" / "2560" / "d")
     small_run(copy)
     assert_same_run(copy, finished.folder)
+    assert (copy / "checkpoints" / "damaged-2560").is_dir()
 
 
 def test_a_full_disk_leaves_earlier_checkpoints_whole(tmp_path, monkeypatch):

@@ -182,3 +182,35 @@ def test_the_interquartile_mean_and_its_interval():
     samples = np.random.default_rng(0).normal(size=(300, 40))
     low, high = statistics.bootstrap_interval(samples, statistics.interquartile_mean)
     assert 0.9 < np.mean((low < 0) & (high > 0)) < 0.99
+
+
+def test_a_damaged_batch_is_trained_again(swept, tmp_path, caplog):
+    copy = shutil.copytree(swept.folder, tmp_path / "copy")
+    shutil.rmtree(copy / "checkpoints" / "batch-0" / "2560" / "d")
+    small_sweep(copy)
+    assert "2560 is damaged" in caplog.text
+    assert_same_run(copy, swept.folder, "checkpoints/batch-0")
+
+
+def test_optuna_replaces_suggestions_that_are_refused():
+    def check(settings):
+        if settings["num_minibatches"] not in (1, 2, 4, 8):
+            raise UsageError("does not divide")
+
+    asked = search("num_minibatches=int(1,8)", "trials=8", "search=optuna").ask([], [], check)
+    assert len(asked) == 8
+    assert {point["num_minibatches"] for point in asked} <= {1, 2, 4, 8}
+
+
+def test_one_member_can_be_plotted(swept):
+    assert len(jaxrl.runs.plot(swept.folder / "4").axes[0].lines) == 1
+
+
+@pytest.mark.slow
+def test_steps_may_grow(swept, tmp_path):
+    copy = shutil.copytree(swept.folder, tmp_path / "copy")
+    assert {member["steps"] for member in small_sweep(copy, steps=3200).summary["members"]} == {
+        3200
+    }
+    rows = [row for row in read_rows(copy / "metrics.csv") if row["member"] == "5"]
+    assert [int(row["steps"]) for row in rows] == list(range(128, 3201, 128))

@@ -66,3 +66,11 @@ def test_a_refused_run_leaves_no_folder(tmp_path):
     with pytest.raises(UsageError, match="gamma=99"):
         small_run(tmp_path / "run", gamma=99)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_run_too_big_for_memory_is_refused_and_leaves_its_folder_free(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(jaxrl.runs.sizing, "total_memory", lambda: 10)
+        with pytest.raises(UsageError, match="Lower num_envs"):
+            small_run(tmp_path)
+    assert small_run(tmp_path, seed=1).summary["steps"] == 2560
