@@ -97,7 +97,7 @@ def _parse(data: bytes, source: str) -> Any:
         # Left unresolved, `${…}` stays text.
         return OmegaConf.to_container(OmegaConf.load(io.BytesIO(data)), resolve=False)
     except (yaml.YAMLError, OmegaConfBaseException, OSError, RecursionError) as error:
-        problem = " ".join(str(error).split()).replace('in "<file>", ', "at ")
+        problem = re.sub(r'in "<[\w ]+>",', "at", " ".join(str(error).split()))
         raise UsageError(f"{source} is not valid YAML: {problem}") from None
 
 
@@ -113,12 +113,22 @@ def read_config(path: Path) -> Config:
         name = (own[1].lower() + own[2] if own else name.strip().lower()).replace("-", "_")
         if not name.startswith("versions."):
             _put(config, "env" if name == "env.name" else name, None if value == "None" else value)
+    config = {name: _unquoted(config, name) for name in config}
     if config.get("format", FORMAT) not in range(1, FORMAT + 1):
         raise UsageError(
             f"{path} has format {config['format']!r}, and jaxrl {jaxrl.__version__} reads up to "
             f"format {FORMAT}. Upgrade jaxrl."
         )
     return config
+
+
+def _unquoted(config: Config, name: str) -> Any:
+    """A number in quotes as a number, unless the setting may really be text."""
+    value, is_factory = config[name], ":" in str(config.get("env"))
+    may_be_text = name == "init_from" or (is_factory and "env." in name)
+    if may_be_text or not (isinstance(value, str) and re.fullmatch(r"[-+.\d][-+.\deE]*", value)):
+        return value
+    return parse_value(name, value)
 
 
 def storable(value: Any) -> Any:

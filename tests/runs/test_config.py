@@ -67,6 +67,7 @@ def test_presets_build_and_leave_the_env_alone(preset):
     [
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
+        CLEAN.replace("3e-4", '"3e-4"').replace("5", "'5'").encode(),
         CLEAN.replace("\n", "\r\n\r\n").encode(),
         ("# My experiment\n---\n" + CLEAN.rstrip()).encode(),
         CLEAN.upper().replace("_", "-").encode(),

@@ -102,13 +102,26 @@ def test_steps_may_grow_and_schedules_keep_their_horizon(copy):
     assert Checkpoints(copy / "checkpoints").steps() == [3200, 2560, 1920]
 
 
-def test_counts_stay_exact_past_two_to_the_31(copy):
-    arrays, beyond = stored_arrays(copy), 2**31 - 32
-    arrays["progress.state.clock"] = np.int32(beyond // 32)
+def test_counts_stay_exact_past_two_to_the_31(tmp_path):
+    start = 2**31 - 10
+    sizes = {"num_envs": 2, "rollout_length": 1, "num_minibatches": 1, "log_every": 4096}
+    sizes |= {"eval_every": 2**32, "checkpoint_every": 2**32, "anneal_steps": start + 4096}
+    small_run(tmp_path, steps=2, anneal_to=0, **sizes)
+    arrays = stored_arrays(tmp_path)
+    counters = [name for name in arrays if name.endswith((".clock", ".count"))]
+    arrays |= dict.fromkeys(counters, np.int32(start // 2))
     notes = {"train_seconds": 0, "compile_seconds": 0}
-    Checkpoints(copy / "checkpoints").save(beyond, arrays, notes, keep=2)
-    assert small_run(copy, steps=beyond + 4096).summary["steps"] == 2_147_487_712
-    assert read_rows(copy / "metrics.csv")[-1]["steps"] == "2147487712"
+    Checkpoints(tmp_path / "checkpoints").save(start, arrays, notes, keep=2)
+
+    assert (
+        small_run(tmp_path, steps=start + 4096, anneal_to=0, **sizes).summary["steps"]
+        == 2_147_487_734
+    )
+    assert read_rows(tmp_path / "metrics.csv")[-1]["steps"] == "2147487734"
+    after = stored_arrays(tmp_path)
+    assert {2 * int(after[name]) for name in counters} == {2_147_487_734}
+    weights = [name for name in arrays if ".params." in name]
+    assert max(abs(after[name] - arrays[name]).max() for name in weights) < 1e-3  # fully annealed
 
 
 def test_a_second_process_is_refused(tmp_path):
