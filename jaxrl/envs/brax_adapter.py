@@ -133,13 +133,24 @@ def make(name: str, /, **settings: Any) -> Env:
     return env.replace(options=pairs)
 
 
+class _NumpyForFluids:
+    """`jax.numpy` for the swimmer's fluid, which calls `clip` with names that JAX has dropped."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(jnp, name)
+
+    def clip(self, x: Array, a_min: Any = None, a_max: Any = None, **bounds: Any) -> Array:
+        return jnp.clip(x, **{"min": a_min, "max": a_max} | bounds)
+
+
 @functools.cache
 def _load(
     name: str, backend: str, options: tuple[tuple[str, Any], ...]
 ) -> tuple[Any, tuple[int, ...]]:
     """Brax's env and the shape of its observations."""
     with contextlib.redirect_stdout(io.StringIO()):  # it prints notes on optional packages
-        from brax import envs
+        from brax import envs, fluid
+    fluid.jp = _NumpyForFluids()
 
     # The result outlives any trace that first asks for it.
     with jax.ensure_compile_time_eval(), warnings.catch_warnings():
