@@ -8,9 +8,9 @@ from jaxrl.core.agent import Agent, Named, Variables
 from jaxrl.core.errors import UsageError
 from jaxrl.core.settings import Fraction
 from jaxrl.core.struct import PyTree
-from jaxrl.envs.cluster.deeprm import DeepRM
-from jaxrl.envs.cluster.deeprm_state import LONGEST_JOB
-from jaxrl.envs.cluster.deeprm_views import JOB_COLUMNS, STATUS_ENTRIES
+from jaxrl.envs.cluster.deeprm.env import DeepRM
+from jaxrl.envs.cluster.deeprm.state import LONGEST_JOB
+from jaxrl.envs.cluster.deeprm.views import JOB_COLUMNS, STATUS_ENTRIES
 
 _LONGEST_SHORT_JOB = 3
 

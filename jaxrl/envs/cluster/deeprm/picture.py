@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image, ImageDraw
 
-from jaxrl.envs.cluster.deeprm_state import LARGEST_DEMAND, NONE, RESOURCES, DeepRMState
+from jaxrl.envs.cluster.deeprm.state import LARGEST_DEMAND, NONE, RESOURCES, DeepRMState
 from jaxrl.envs.pictures import color
 
 if TYPE_CHECKING:
-    from jaxrl.envs.cluster.deeprm import DeepRM
+    from jaxrl.envs.cluster.deeprm.env import DeepRM
 
 _CELL, _GAP, _HEADING = 6, 10, 18
 

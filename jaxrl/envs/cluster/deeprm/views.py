@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.envs.cluster.deeprm_state import (
+from jaxrl.envs.cluster.deeprm.state import (
     LARGEST_DEMAND,
     LONGEST_JOB,
     NONE,
@@ -15,7 +15,7 @@ from jaxrl.envs.cluster.deeprm_state import (
 )
 
 if TYPE_CHECKING:
-    from jaxrl.envs.cluster.deeprm import DeepRM
+    from jaxrl.envs.cluster.deeprm.env import DeepRM
 
 JOB_COLUMNS = ("present", "length", "urgency", "demand_0", "demand_1", "starts_now", "delay")
 STATUS_ENTRIES = ("elapsed", "arrivals_over", "backlog")

@@ -14,8 +14,8 @@ from jaxrl.core.errors import UsageError
 from jaxrl.core.masked import masked_mean
 from jaxrl.core.settings import Count, Range, Scalar, Whole
 from jaxrl.core.struct import PyTree
-from jaxrl.envs.cluster import deeprm_picture, deeprm_views
-from jaxrl.envs.cluster.deeprm_state import (
+from jaxrl.envs.cluster.deeprm import picture, views
+from jaxrl.envs.cluster.deeprm.state import (
     LARGEST_DEMAND,
     LONGEST_JOB,
     NONE,
@@ -64,7 +64,7 @@ class DeepRM(Env):
     @property
     def observation_space(self) -> spaces.Space:
         mask = spaces.Box(0, 1, (self.slots + 1,), bool)
-        shapes = deeprm_views.shapes(self)
+        shapes = views.shapes(self)
         return spaces.Dict({k: spaces.Box(0, 1, v) for k, v in shapes.items()}, action_mask=mask)
 
     def reset(self, key: Array) -> tuple[DeepRMState, PyTree]:
@@ -134,7 +134,7 @@ class DeepRM(Env):
 
     def render(self, state: DeepRMState) -> np.ndarray:
         """`[height, width, 3]` a picture of the pool and the slots."""
-        return deeprm_picture.render(self, state)
+        return picture.render(self, state)
 
     @property
     def _arrival(self) -> Array:
@@ -156,7 +156,7 @@ class DeepRM(Env):
         return state, self._observe(state)
 
     def _observe(self, state: DeepRMState) -> PyTree:
-        view = deeprm_views.image if self.observation == "image" else deeprm_views.compact
+        view = views.image if self.observation == "image" else views.compact
         return view(self, state) | {"action_mask": jnp.append(state.offsets != NONE, True)}
 
     def _offsets(self, state: DeepRMState) -> Array:

@@ -1,0 +1,1 @@
+"""Jobs placed on machines: the three models of server-simulator."""

@@ -1,0 +1,1 @@
+"""Replay of job traces on a pool of processors."""

@@ -1,0 +1,109 @@
+"""A cleaned list of jobs, and the cluster that they ran on."""
+
+import dataclasses
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxrl.core.errors import UsageError
+from jaxrl.core.settings import Count, coerce
+
+# Replay keeps times as int32 seconds from the first submission, which gives 68 years.
+LATEST = 2**31 - 2
+MOST_PROCESSORS = 2**30
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Trace:
+    """Jobs in submit order, as `[jobs]` NumPy arrays. Build one with `of` or `read_trace`.
+
+    Attributes:
+        ids: each job's name in its file.
+        submit: int64 seconds on the log's own clock.
+        run: int64 seconds that the job takes.
+        size: int64 processors that it holds.
+        estimate: int64 seconds that it asked for. Schedulers see this and never `run`.
+        node_size: processors per node. Only the committed protocol allocates whole nodes.
+        dropped: how many jobs cleaning removed, by cause.
+        source: the file, if there is one.
+    """
+
+    ids: np.ndarray
+    submit: np.ndarray
+    run: np.ndarray
+    size: np.ndarray
+    estimate: np.ndarray
+    processors: int
+    node_size: int = 1
+    dropped: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    source: str | None = None
+
+    def __len__(self) -> int:
+        return len(self.submit)
+
+    @staticmethod
+    def of(
+        submit: ArrayLike,
+        run: ArrayLike,
+        size: ArrayLike,
+        estimate: ArrayLike | None = None,
+        *,
+        processors: int,
+        ids: ArrayLike | None = None,
+    ) -> "Trace":
+        """Clean and sort `[jobs]` columns.
+
+        Jobs without a positive run time and size, or with a negative submit time, are dropped and
+        counted. An estimate that is not positive becomes the run time. Times are rounded to whole
+        seconds, and to at least one for a run time or an estimate.
+        """
+        processors = coerce("processors", processors, Count)
+        if processors > MOST_PROCESSORS:
+            raise UsageError(f"processors={processors} is over the limit of {MOST_PROCESSORS}.")
+        names = np.arange(1, np.size(submit) + 1) if ids is None else np.asarray(ids)
+        estimate = run if estimate is None else estimate
+        columns = np.stack(_checked(names, submit=submit, run=run, size=size, estimate=estimate))
+        kept, dropped = _usable(*columns[:3])
+        order = np.flatnonzero(kept)[np.argsort(columns[0, kept], kind="stable")]
+        names, (submits, runs, sizes, estimates) = names[order], columns[:, order]
+        estimates = np.minimum(np.where(estimates > 0, estimates, runs), LATEST)
+        if (large := np.flatnonzero(sizes > processors)).size:
+            raise UsageError(
+                f"Job {names[large[0]]} needs {sizes[large[0]]:.0f} processors, but the cluster "
+                f"has {processors}; {large.size} in all do not fit. Set processors to at least "
+                f"{np.ceil(sizes.max()):.0f}."
+            )
+        if (late := np.flatnonzero(submits - submits[0] + runs >= LATEST)).size:
+            raise UsageError(
+                f"Job {names[late[0]]} ends over 68 years after the first submission, which is the "
+                "limit. Times must be in seconds."
+            )
+        seconds = np.rint([submits, np.maximum(runs, 1), np.ceil(sizes), np.maximum(estimates, 1)])
+        submits, runs, sizes, estimates = seconds.astype(np.int64)
+        return Trace(names, submits, runs, sizes, estimates, processors, dropped=dropped)
+
+
+def _checked(ids: np.ndarray, **columns: ArrayLike) -> list[np.ndarray]:
+    arrays = [np.asarray(column, float) for column in columns.values()]
+    for name, array in zip(columns, arrays, strict=True):
+        if array.shape != (ids.size,):
+            raise UsageError(f"{name} has shape {array.shape}, but there are {ids.size} jobs.")
+        if (wrong := np.flatnonzero(~(np.abs(array) < 2**53))).size:
+            raise UsageError(f"Job {ids[wrong[0]]} has an impossible {name}: {array[wrong[0]]}.")
+    return arrays
+
+
+def _usable(
+    submit: np.ndarray, run: np.ndarray, size: np.ndarray
+) -> tuple[np.ndarray, dict[str, int]]:
+    kept, dropped = np.ones(len(submit), bool), {}
+    causes = {"no run time": run <= 0, "no processors": size <= 0, "no submit time": submit < 0}
+    for cause, unusable in causes.items():
+        if count := int(np.sum(kept & unusable)):
+            dropped[cause] = count
+        kept &= ~unusable
+    if not kept.any():
+        causes_found = "".join(f"; {count} with {cause}" for cause, count in dropped.items())
+        raise UsageError(f"The trace has no usable job{causes_found}.")
+    return kept, dropped
