@@ -27,6 +27,15 @@ def reference():
     return Path(os.environ.get("JAXRL_REFERENCE", Path(__file__).parent / "reference"))
 
 
+@pytest.fixture(scope="session")
+def traces():
+    """The folder of real SWF logs, which are not the project's to ship."""
+    data = Path(__file__).parents[1] / os.environ.get("JAXRL_TEST_DATA", "../shared/data")
+    if not (data / "swf").is_dir():
+        pytest.skip(f"No real traces in {data / 'swf'}. Set JAXRL_TEST_DATA to its parent.")
+    return data / "swf"
+
+
 @pytest.fixture
 def key():
     import jax

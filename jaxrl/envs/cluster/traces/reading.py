@@ -1,0 +1,115 @@
+"""Read a trace file of any supported format."""
+
+import contextlib
+import dataclasses
+import functools
+import logging
+import os
+import re
+import stat
+from collections.abc import Mapping
+from pathlib import Path
+
+from jaxrl.core.errors import UsageError
+from jaxrl.core.settings import Count, coerce
+from jaxrl.envs.cluster.traces import job_list, swf, table, text
+from jaxrl.envs.cluster.traces.trace import Trace
+
+_CACHED_TRACES = 4
+
+Version = tuple[int, int]  # a file's size, and when it was last changed
+
+
+def read_trace(path: str | os.PathLike[str], processors: int | None = None) -> Trace:
+    """Read and clean an SWF log, or a job list with named columns. Either may be gzipped.
+
+    Dropped jobs are counted in `Trace.dropped`, and in one warning on the `jaxrl` logger. Calls
+    for an unchanged file share one `Trace`, so its arrays are read-only.
+
+    Args:
+        path: the file. A job list is CSV, or the output of Slurm's `sacct`.
+        processors: the cluster's size, in place of an SWF header's MaxProcs or MaxNodes.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise UsageError(f"path={path!r} must be the name of a trace file.")
+    if processors is not None:
+        processors = coerce("processors", processors, Count)
+    file = Path(os.path.abspath(os.path.expanduser(path)))
+    try:
+        return _read(file, _version(file), processors)
+    except UsageError as error:
+        raise UsageError(f"{os.fspath(path)}: {error}") from None
+
+
+def _version(file: Path) -> Version:
+    try:
+        status = file.stat()
+    except FileNotFoundError:
+        raise UsageError(f"There is no such file in {file.parent}.") from None
+    except (OSError, ValueError) as error:
+        raise UsageError(f"The file cannot be read ({error}).") from None
+    if not stat.S_ISREG(status.st_mode):
+        kind = "a folder" if stat.S_ISDIR(status.st_mode) else "a pipe or a device"
+        raise UsageError(f"This is {kind}. Give a trace file.")
+    return status.st_size, status.st_mtime_ns
+
+
+@functools.lru_cache(_CACHED_TRACES)
+def _read(file: Path, version: Version, processors: int | None) -> Trace:
+    text.check_limits(file)
+    jobs = _jobs(file)
+    processors = processors or jobs.processors
+    if processors is None:
+        largest = f" The largest job needs {jobs.size.max():.0f}." if jobs.size.size else ""
+        raise UsageError(
+            "The file does not state the cluster's size (MaxProcs or MaxNodes, in SWF): "
+            f"give processors=N or --processors N.{largest}"
+        )
+    if jobs.dropped and not jobs.size.size:
+        raise UsageError(f"The trace has no usable job; {_causes(jobs.dropped)}.")
+    columns = jobs.submit, jobs.run, jobs.size, jobs.estimate
+    trace = Trace.of(*columns, processors=processors, ids=jobs.ids)
+    dropped = {**jobs.dropped, **trace.dropped}
+    for array in (trace.ids, trace.submit, trace.run, trace.size, trace.estimate):
+        array.setflags(write=False)
+    if dropped:
+        count = sum(dropped.values())
+        report = f"dropped {count} of {count + len(trace)} jobs: {_causes(dropped)}."
+        _warn_once(file, version, report)
+    node_size = _node_size(jobs, processors)
+    return dataclasses.replace(trace, node_size=node_size, dropped=dropped, source=str(file))
+
+
+def _jobs(file: Path) -> text.Jobs:
+    with contextlib.closing(text.blocks(file)) as blocks:
+        head = next(blocks)[1].split("\n")
+    first_job = next((index for index, line in enumerate(head) if swf.is_job(line)), None)
+    # Above an SWF job, a comment that lists the fields is no header.
+    above = head if first_job is None else [line.partition(";")[0] for line in head[:first_job]]
+    named_swf = file.name.lower().endswith((".swf", ".swf.gz"))
+    header = None if named_swf else table.find_header(above)
+    if header is not None:
+        return job_list.read(text.blocks(file), header)
+    if named_swf or first_job is not None or any(re.match(r";\s*\w+:", line) for line in head):
+        return swf.read(text.blocks(file))
+    raise UsageError(
+        "This is neither SWF, which has 18 numbers on a line, nor a job list, which has a row of "
+        f"column names such as id,submit,run,size in its first {table.MOST_TITLE_LINES} lines. "
+        f"It starts with {text.quoted(next(filter(None, head), ''))}."
+    )
+
+
+def _node_size(jobs: text.Jobs, processors: int) -> int:
+    if not jobs.processors or not jobs.nodes or jobs.processors % jobs.nodes:
+        return 1
+    size = jobs.processors // jobs.nodes
+    return 1 if processors % size else size
+
+
+def _causes(dropped: Mapping[str, int]) -> str:
+    return ", ".join(f"{count} with {cause}" for cause, count in dropped.items())
+
+
+@functools.cache  # apart from _read's cache, which forgets and which tells cluster sizes apart
+def _warn_once(file: Path, version: Version, report: str) -> None:
+    logging.getLogger("jaxrl").warning("%s: %s", file.name, report)
