@@ -12,6 +12,7 @@ from jaxrl.agents.heads import policy_head, q_head, value_head
 from jaxrl.agents.job_scorer import job_scorer
 from jaxrl.agents.networks import cnn, from_flax, gru, lstm
 from jaxrl.agents.normalizer import normalizer
+from jaxrl.agents.tunable import tunable
 from jaxrl.core.agent import Agent, History, Variables, unroll
 
 __all__ = [
@@ -36,6 +37,7 @@ __all__ = [
     "random_agent",
     "select",
     "stateless",
+    "tunable",
     "unroll",
     "value_head",
 ]

@@ -1,20 +1,29 @@
 """From observations and actions to the `features` that networks read."""
 
+from collections.abc import Mapping
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxrl.core.agent import Agent, Named, Variables
+from jaxrl.core.env import FOR_HEURISTICS
 from jaxrl.core.errors import unknown_name
 from jaxrl.core.spaces import Box, Dict, Discrete, MultiDiscrete, Space
 from jaxrl.core.struct import PyTree
 
 
+def _for_networks(obs: PyTree) -> PyTree:
+    if isinstance(obs, Mapping) and FOR_HEURISTICS in obs:
+        return {name: entry for name, entry in obs.items() if name != FOR_HEURISTICS}
+    return obs
+
+
 def read(inputs: Named, name: str = "features") -> PyTree:
     """One of an agent's inputs. Until something has written `features`, they are `obs`."""
     if name == "features" and name not in inputs and "obs" in inputs:
-        return jax.tree.map(lambda x: jnp.asarray(x, jnp.float32), inputs["obs"])
+        return jax.tree.map(lambda x: jnp.asarray(x, jnp.float32), _for_networks(inputs["obs"]))
     if name not in inputs:
         raise unknown_name("input", name, inputs)
     return inputs[name]
@@ -32,7 +41,7 @@ class Encode(Agent):
     def step(
         self, variables: Variables, carry: PyTree, inputs: Named, key: Array
     ) -> tuple[PyTree, Named]:
-        leaves, structure = jax.tree.flatten(inputs["obs"])
+        leaves, structure = jax.tree.flatten(_for_networks(inputs["obs"]))
         encoded = [_encode(jnp.asarray(x), n) for x, n in zip(leaves, self.choices, strict=True)]
         return carry, {"features": jax.tree.unflatten(structure, encoded)}
 
@@ -49,7 +58,7 @@ def encode(observation_space: Space) -> Agent:
 
     def choices(space: Space) -> list[tuple[int, ...]]:
         if isinstance(space, Dict):
-            return [entry for part in space.values() for entry in choices(part)]
+            return [entry for part in _for_networks(space).values() for entry in choices(part)]
         if isinstance(space, MultiDiscrete):
             return [tuple(space.nvec)]
         return [(space.n,) if isinstance(space, Discrete) else ()]

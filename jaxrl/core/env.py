@@ -14,6 +14,9 @@ from jaxrl.core.errors import UsageError
 from jaxrl.core.spaces import Discrete, MultiDiscrete, Space
 from jaxrl.core.struct import PyTree, Struct
 
+# An entry of a dict observation that networks never see: exact quantities for hand-written rules.
+FOR_HEURISTICS = "for_heuristics"
+
 
 class Step(NamedTuple):
     """What one action led to.

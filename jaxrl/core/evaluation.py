@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxrl.core import trees
 from jaxrl.core.agent import Agent
+from jaxrl.core.batching import any_in_batch
 from jaxrl.core.env import Env
 from jaxrl.core.errors import UsageError
 from jaxrl.core.policy import Policy, as_policy
@@ -53,20 +54,22 @@ def evaluate(
             "say how long to evaluate it, such as steps=1000."
         )
     limit = env.max_steps if steps is None else warmup + steps
-    return _evaluate(env, as_policy(policy, env), key, episodes, greedy, limit, warmup)
+    return play(env, as_policy(policy, env), key, episodes, greedy, limit, warmup)[0]
 
 
 class _Progress(NamedTuple):
     time: Array
     now: Episodes
     running: Array
+    terminated: Array
     result: Evaluation
 
 
 @functools.partial(jax.jit, static_argnums=(3, 4, 5, 6))
-def _evaluate(
+def play(
     env: Env, policy: Policy, key: Array, episodes: int, greedy: bool, limit: int, warmup: int
-) -> Evaluation:
+) -> tuple[Evaluation, Array]:
+    """The results of at most `limit` steps, and `[episodes]` which episodes terminated."""
     numbers = jnp.arange(episodes)
     keys = jax.vmap(lambda number: jax.random.split(jax.random.fold_in(key, number), 3))(numbers)
     at_time = jax.vmap(jax.random.fold_in, in_axes=(0, None))
@@ -77,11 +80,12 @@ def _evaluate(
         return take_step(env, policy, now, env_keys, action_keys, greedy=greedy)
 
     def advance(progress: _Progress) -> _Progress:
-        time, now, running, result = progress
+        time, now, running, terminated, result = progress
         now, row = step(now, time)
         counted = Evaluation(result.returns + row.reward, result.lengths + 1, row.info)
         result = trees.where(running & (time >= warmup), counted, result)
-        return _Progress(time + 1, now, running & ~row.done, result)
+        terminated |= running & row.terminated
+        return _Progress(time + 1, now, running & ~row.done, terminated, result)
 
     now, time = start(env, policy, keys[:, 0]), jnp.zeros((), jnp.int32)
     figures = {
@@ -89,8 +93,9 @@ def _evaluate(
         for name in jax.eval_shape(step, now, time)[1].info
     }
     nothing = Evaluation(now.episode_return, now.episode_length, figures)
-    return jax.lax.while_loop(
-        lambda progress: (progress.time < limit) & progress.running.any(),
+    last = jax.lax.while_loop(
+        lambda progress: (progress.time < limit) & any_in_batch(progress.running),
         advance,
-        _Progress(time, now, jnp.ones(episodes, bool), nothing),
-    ).result
+        _Progress(time, now, jnp.ones(episodes, bool), jnp.zeros(episodes, bool), nothing),
+    )
+    return last.result, last.terminated

@@ -10,6 +10,7 @@ from jax import Array
 from jax.sharding import Mesh
 
 from jaxrl.core import sharding, trees
+from jaxrl.core.batching import any_in_batch
 from jaxrl.core.env import Env, reset_env, step_env
 from jaxrl.core.keys import beside
 from jaxrl.core.policy import Policy
@@ -71,22 +72,13 @@ def take_step(
     return after, row
 
 
-@jax.custom_batching.custom_vmap
-def _any_in_any_run(flags: Array) -> Array:
-    """`any`, over the runs of a sweep too, so that a branch on it stays a branch under `vmap`."""
-    return flags.any()
-
-
-_any_in_any_run.def_vmap(lambda size, is_batched, flags: (_any_in_any_run(flags), False))
-
-
 def restart_finished(env: Env, policy: Policy, now: Episodes, done: Array, keys: Array) -> Episodes:
     """Replace the episodes that are `done` with fresh ones, paying for a reset only if any is."""
 
     def restart() -> Episodes:
         return trees.where(done, start(env, policy, beside(keys)), now)
 
-    return jax.lax.cond(_any_in_any_run(done), restart, lambda: now)
+    return jax.lax.cond(any_in_batch(done), restart, lambda: now)
 
 
 def rollout(

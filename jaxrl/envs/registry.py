@@ -10,9 +10,10 @@ from jaxrl.core.env import Env
 from jaxrl.core.errors import UsageError, unknown_name
 from jaxrl.core.settings import coerce_arguments
 from jaxrl.envs import brax_adapter, gymnax_adapter
-from jaxrl.envs.cluster import DeepRM
+from jaxrl.envs.cluster import DeepRM, TraceReplay, trace_replay
+from jaxrl.envs.cluster.traces.env import IN_MEMORY
 
-_OWN: dict[str, Callable[..., Env]] = {"cluster/deeprm": DeepRM}
+_OWN: dict[str, Callable[..., Env]] = {"cluster/deeprm": DeepRM, "cluster/trace": trace_replay}
 
 
 def env_names() -> list[str]:
@@ -47,6 +48,8 @@ def describe(env: Env) -> tuple[str, dict[str, Any]] | None:
     if type(env) is brax_adapter.BraxEnv:
         name, options = settings.pop("name"), settings.pop("options")
         return f"brax/{name}", settings | dict(options)
+    if type(env) is TraceReplay and env.trace != IN_MEMORY:
+        return "cluster/trace", {k: settings[k] for k in inspect.signature(trace_replay).parameters}
     return next(((name, settings) for name, own in _OWN.items() if type(env) is own), None)
 
 

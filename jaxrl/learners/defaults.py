@@ -2,14 +2,16 @@
 
 import math
 
+import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 
 from jaxrl import agents
 from jaxrl.agents.dense import Activation
-from jaxrl.core.agent import Agent
+from jaxrl.core.agent import Agent, Variables
 from jaxrl.core.env import Env
+from jaxrl.core.errors import UsageError
 from jaxrl.core.settings import Scalar
 from jaxrl.core.spaces import Box, Dict, Discrete
 from jaxrl.learners.optimization import Network
@@ -28,6 +30,31 @@ def default_agent(env: Env, hidden: tuple[int, ...], activation: Activation) -> 
         if other_actions in (0, 1):
             return agents.job_scorer(hidden, activation, other_actions)
     return agents.mlp(hidden, activation)
+
+
+def episode_length(env: Env, rollout_length: int | None) -> int:
+    """Where a learner that plays whole episodes cuts them."""
+    length = rollout_length or env.max_steps
+    if length is None:
+        raise UsageError(
+            f"{type(env).__name__} is endless (its max_steps is None): "
+            "say how long an episode is, such as rollout_length=200."
+        )
+    return length
+
+
+def writes_action(agent: Agent, env: Env) -> bool:
+    """Whether the agent acts by itself, as a heuristic does, or needs a head."""
+    written: set[str] = set()
+
+    def try_out(key: Array) -> None:
+        inputs = {"obs": env.observation_space.zeros()}
+        inputs |= agents.encode(env.observation_space).step(Variables(), (), inputs, key)[1]
+        variables = agent.init(key, inputs)
+        written.update(agent.step(variables, variables.initial_carry, inputs, key)[1])
+
+    jax.eval_shape(try_out, jax.random.key(0))
+    return "action" in written
 
 
 def observe(env: Env, normalize_obs: bool) -> Agent:

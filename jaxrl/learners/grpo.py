@@ -8,7 +8,6 @@ from jaxrl import objectives as obj
 from jaxrl.agents.dense import Activation, Widths
 from jaxrl.core.agent import Agent
 from jaxrl.core.env import Env
-from jaxrl.core.errors import UsageError
 from jaxrl.core.settings import Count, Fraction, NonNegative, Positive, Range, checked
 from jaxrl.learners import defaults
 from jaxrl.learners.on_policy import OnPolicy
@@ -49,12 +48,7 @@ def grpo(
     (by default the env's `max_steps`). `steps` counts all those slots, and the metric `live_steps`
     counts the ones before each episode's end. docs/learners.md describes every setting.
     """
-    rollout_length = rollout_length or env.max_steps
-    if rollout_length is None:
-        raise UsageError(
-            f"{type(env).__name__} is endless (its max_steps is None): "
-            "say how long an episode is, such as rollout_length=200."
-        )
+    rollout_length = defaults.episode_length(env, rollout_length)
     if objective is None:
         terms = obj.clipped_surrogate(clip), obj.entropy_bonus(entropy_weight)
         objective = obj.chain(obj.group_relative(), *terms)

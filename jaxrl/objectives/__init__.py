@@ -14,6 +14,7 @@ from jaxrl.objectives.advantages import (
     scale_rewards,
 )
 from jaxrl.objectives.batch import Batch
+from jaxrl.objectives.evolution import centered_ranks, search_gradient, weight_penalty
 from jaxrl.objectives.networks import Networks
 from jaxrl.objectives.objective import Objective, chain
 from jaxrl.objectives.parts import (
@@ -41,6 +42,7 @@ __all__ = [
     "Objective",
     "Term",
     "Transform",
+    "centered_ranks",
     "chain",
     "clipped_surrogate",
     "entropy_bonus",
@@ -53,6 +55,7 @@ __all__ = [
     "returns",
     "sample_mean",
     "scale_rewards",
+    "search_gradient",
     "sequence_mean",
     "soft_actor_loss",
     "soft_critic_loss",
@@ -60,4 +63,5 @@ __all__ = [
     "term",
     "transform",
     "value_loss",
+    "weight_penalty",
 ]

@@ -18,6 +18,7 @@ _SUPPLIERS = {
     "value": "put gae() before it in the chain",
     "reference_log_prob": "put reference_policy() before it in the chain",
     "group": "use a learner that collects groups, such as grpo",
+    "member": "use a learner that collects a population, such as es",
     "draw": "use an on-policy learner, such as ppo",
     "log_prob": "use an on-policy learner, such as ppo",
 }

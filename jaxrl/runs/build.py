@@ -18,6 +18,7 @@ LEARNERS: dict[str, Callable[..., Learner]] = {
     "ppo": learners.ppo,
     "sac": learners.sac,
     "grpo": learners.grpo,
+    "es": learners.es,
 }
 
 

@@ -27,7 +27,7 @@ def choose_num_envs(member: Member, layout: Layout) -> int:
     learner, env = member.config["learner"], member.config["env"]
     preset = presets(learner).get(env, {}) if isinstance(env, str) else {}
     count = preset.get("num_envs", build.learner_parameters(learner)["num_envs"].default)
-    parts = [member.config.get(name, 1) for name in ("group_size", "num_minibatches")]
+    parts = [member.config.get(name, 1) for name in ("group_size", "population", "num_minibatches")]
     parts.append(layout.devices if layout.width is None else 1)
     count = math.lcm(count, *(part for part in parts if isinstance(part, int) and part > 0))
     chosen, fastest = count, 0.0

@@ -66,7 +66,9 @@ def test_the_image_shows_usage_and_waiting_jobs():
 
 
 def test_the_workload_has_the_stated_load():
-    jobs = jax.jit(jax.vmap(DeepRM(load=0.7).draw_jobs))(jax.random.split(KEY, 4000))
+    jobs = jax.jit(jax.vmap(lambda key: DeepRM(load=0.7).draw_jobs(key, 50)))(
+        jax.random.split(KEY, 4000)
+    )
     close((jobs.length[..., None] * jobs.demand).mean((0, 1)) / 10, [0.7, 0.7], 0.01)
     assert set(np.unique(jobs.length)) == {0, 1, 2, 3, *range(10, 16)}
 

@@ -11,8 +11,7 @@ from jax.typing import ArrayLike
 from jaxrl.core import spaces, trees
 from jaxrl.core.env import Env, Step
 from jaxrl.core.errors import UsageError
-from jaxrl.core.masked import masked_mean
-from jaxrl.core.settings import Count, Range, Scalar, Whole
+from jaxrl.core.settings import Count, NonNegative, Range, Scalar, Whole
 from jaxrl.core.struct import PyTree
 from jaxrl.envs.cluster.deeprm import picture, views
 from jaxrl.envs.cluster.deeprm.state import (
@@ -22,8 +21,9 @@ from jaxrl.envs.cluster.deeprm.state import (
     RESOURCES,
     DeepRMState,
     Jobs,
-    urgency,
 )
+from jaxrl.envs.cluster.ledger import Ledger, urgency
+from jaxrl.envs.cluster.schedule import Schedule
 
 # The units × ticks that an average job takes of each resource: E[length] × E[demand].
 _MEAN_WORK = 4.1 * 4.5
@@ -40,8 +40,9 @@ class DeepRM(Env):
     Attributes:
         load: work that arrives per tick, as a share of 10 units. A job arrives in each tick with
             probability `load / 1.845`, whatever the capacity.
-        ticks: how long arrivals last.
-        step_limit: where an episode is truncated; by default 8 × ticks.
+        ticks: how long arrivals last; None for an endless stream.
+        step_limit: where an episode is truncated; by default 8 × ticks, or never.
+        drop_penalty: the cost of a job that finds the slots and the backlog full.
     """
 
     load: Annotated[Scalar, Range(0, 1.9, open_low=True)] = 0.7
@@ -49,13 +50,14 @@ class DeepRM(Env):
     slots: Count = 10
     horizon: Annotated[int, Range(LONGEST_JOB + 1)] = 20
     backlog: Whole = 60
-    ticks: Count = 50
+    ticks: Count | None = 50
     observation: Literal["compact", "image"] = "compact"
     step_limit: Count | None = None
+    drop_penalty: NonNegative = 0.0
 
     @property
-    def max_steps(self) -> int:
-        return self.step_limit or max(8 * self.ticks, 100)
+    def max_steps(self) -> int | None:
+        return self.step_limit or (self.ticks and max(8 * self.ticks, 100))
 
     @property
     def action_space(self) -> spaces.Space:
@@ -68,12 +70,18 @@ class DeepRM(Env):
         return spaces.Dict({k: spaces.Box(0, 1, v) for k, v in shapes.items()}, action_mask=mask)
 
     def reset(self, key: Array) -> tuple[DeepRMState, PyTree]:
-        return self._begin(self.draw_jobs(key))
+        if self.ticks:
+            return self._begin(self.draw_jobs(key, self.ticks))
+        # Every job that is booked takes at least 6 of the units × ticks within the horizon.
+        rows = self.slots + self.backlog + RESOURCES * self.capacity * self.horizon // 6 + 1
+        return self._begin(jax.tree.map(jnp.zeros_like, self.draw_jobs(key, rows)), key)
 
     def reset_to(
         self, arrival: ArrayLike, length: ArrayLike, demand: ArrayLike
     ) -> tuple[DeepRMState, PyTree]:
         """Start an episode with given jobs: `[n]` distinct arrival ticks, `[n]` and `[n, 2]`."""
+        if self.ticks is None:
+            raise UsageError("An endless stream draws its own jobs. Set ticks to give yours.")
         arrival, length, demand = np.asarray(arrival), np.asarray(length), np.asarray(demand)
         if length.shape != arrival.shape or demand.shape != (arrival.size, RESOURCES):
             shapes = arrival.shape, length.shape, demand.shape
@@ -96,10 +104,10 @@ class DeepRM(Env):
         )
         return self._begin(jobs)
 
-    def draw_jobs(self, key: Array) -> Jobs:
+    def draw_jobs(self, key: Array, ticks: int) -> Jobs:
         """Four in five last 1 to 3 ticks, the rest 10 to 15; each needs much of one resource."""
         arrives, is_long, length, dominant, large, small = jax.random.uniform(
-            key, (6, self.ticks), jnp.float32
+            key, (6, ticks), jnp.float32
         )
 
         def between(share: Array, low: int, high: int) -> Array:
@@ -114,21 +122,21 @@ class DeepRM(Env):
 
     def step(self, key: Array, state: DeepRMState, action: Array) -> tuple[DeepRMState, Step]:
         chosen = (jnp.arange(self.slots) == action) & (state.offsets != NONE)
-        books = chosen.any()
+        books, dropped = chosen.any(), state.ledger.dropped
         state = trees.where(books, self._book(state, chosen), self._advance(state))
         state = state._replace(offsets=self._offsets(state), steps=state.steps + 1)
 
-        length, arrival = state.jobs.length, self._arrival
-        finish = jnp.where(state.start == NONE, jnp.iinfo(jnp.int32).max, state.start + length)
-        unfinished = (length > 0) & ~state.dropped & (state.tick < finish)
-        cost = jnp.sum(jnp.where(unfinished & (arrival <= state.tick), urgency(length), 0))
-        terminated = (state.tick >= self.ticks) & ~unfinished.any()
+        in_system = state.in_system
+        cost = jnp.sum(in_system * urgency(state.jobs.length))
+        cost += self.drop_penalty * (state.ledger.dropped - dropped)
+        terminated = (state.tick >= self.ticks) & ~in_system.any() if self.ticks else jnp.False_
+        cut = state.steps >= self.max_steps if self.max_steps else jnp.False_
         return state, Step(
             obs=self._observe(state),
             reward=jnp.where(books, 0, -cost),
             terminated=terminated,
-            truncated=(state.steps >= self.max_steps) & ~terminated,
-            info=self._figures(state),
+            truncated=cut & ~terminated,
+            info=state.ledger.figures(unfinished=in_system.sum()),
             duration=jnp.where(books, 0, 1),
         )
 
@@ -136,22 +144,33 @@ class DeepRM(Env):
         """`[height, width, 3]` a picture of the pool and the slots."""
         return picture.render(self, state)
 
-    @property
-    def _arrival(self) -> Array:
-        return jnp.arange(1, self.ticks + 1, dtype=jnp.int32)
+    def schedule(self, state: DeepRMState) -> Schedule:
+        """The jobs of an episode that is not endless."""
+        jobs = np.flatnonzero((state.jobs.length > 0) & (state.arrival <= state.tick))
+        arrival, start, length, demand = (
+            np.asarray(column)[jobs] for column in (state.arrival, state.start, *state.jobs)
+        )
+        started, share = start != NONE, demand.mean(1) / self.capacity
+        start = np.where(started, start, int(state.tick))
+        return Schedule(np.arange(len(jobs)), arrival, start, length, share, started)
 
-    def _begin(self, jobs: Jobs) -> tuple[DeepRMState, PyTree]:
-        nobody, no_slots = jnp.zeros(self.ticks, bool), jnp.full(self.slots, NONE, jnp.int32)
+    def _begin(self, jobs: Jobs, stream: Array | None = None) -> tuple[DeepRMState, PyTree]:
+        rows, zero = len(jobs.length), jnp.int32(0)
+        nobody, no_slots = jnp.zeros(rows, bool), jnp.full(self.slots, NONE, jnp.int32)
         state = DeepRMState(
             jobs=jobs,
-            start=jnp.full(self.ticks, NONE, jnp.int32),
+            arrival=jnp.arange(1, rows + 1, dtype=jnp.int32),
+            start=jnp.full(rows, NONE, jnp.int32),
             dropped=nobody,
             in_backlog=nobody,
             slots=no_slots,
             free=jnp.full((self.horizon, RESOURCES), self.capacity, jnp.int32),
             offsets=no_slots,
-            tick=jnp.zeros((), jnp.int32),
-            steps=jnp.zeros((), jnp.int32),
+            tick=zero,
+            steps=zero,
+            last_arrival=zero,
+            ledger=Ledger.empty(),
+            stream=None if stream is None else jax.random.key_data(stream),
         )
         return state, self._observe(state)
 
@@ -169,41 +188,55 @@ class DeepRM(Env):
         return jnp.where(fits.any(1), fits.argmax(1), NONE).astype(jnp.int32)
 
     def _book(self, state: DeepRMState, chosen: Array) -> DeepRMState:
-        slot = chosen.argmax()
+        slot = _first(chosen)
         job, offset = state.slots[slot], state.offsets[slot]
-        rows, ids = jnp.arange(self.horizon), jnp.arange(self.ticks)
+        rows, ids = jnp.arange(self.horizon), jnp.arange(len(state.start))
         covered = (rows >= offset) & (rows < offset + state.jobs.length[job])
-        # Jobs are numbered in order of arrival, so the backlog's head is its lowest number.
-        head = jnp.where(state.in_backlog.any(), state.in_backlog.argmax(), NONE).astype(jnp.int32)
+        earliest = jnp.min(jnp.where(state.in_backlog, state.arrival, state.tick))
+        head = state.in_backlog & (state.arrival == earliest)
         return state._replace(
             start=jnp.where(ids == job, state.tick + offset, state.start),
-            in_backlog=state.in_backlog & (ids != head),
-            slots=jnp.where(chosen, head, state.slots),
+            in_backlog=state.in_backlog & ~head,
+            slots=jnp.where(chosen, _first(head), state.slots),
             free=state.free - covered[:, None] * state.jobs.demand[job],
         )
 
     def _advance(self, state: DeepRMState) -> DeepRMState:
-        arriving = (self._arrival == state.tick + 1) & (state.jobs.length > 0)
-        empty = state.slots == NONE
-        takes = empty & (jnp.arange(self.slots) == empty.argmax()) & arriving.any()
+        running = state.in_system & (state.start != NONE) & (state.start <= state.tick)
+        used = 1 - state.free[0].mean() / self.capacity
+        ledger = state.ledger.after_tick(
+            state.tick, state.in_system & ~running, running, state.jobs.length, used
+        )
+        state = self._with_next_job(state)._replace(tick=state.tick + 1)
+        arriving = (state.arrival == state.tick) & (state.jobs.length > 0)
+        empty, arrives = state.slots == NONE, arriving.any()
+        takes = arrives & (jnp.arange(self.slots) == _first(empty))
         overflow, backlog_full = arriving & ~empty.any(), state.in_backlog.sum() >= self.backlog
+        its_urgency = jnp.sum(arriving * urgency(state.jobs.length))
         return state._replace(
             dropped=state.dropped | (overflow & backlog_full),
             in_backlog=state.in_backlog | (overflow & ~backlog_full),
-            slots=jnp.where(takes, state.tick, state.slots),
+            slots=jnp.where(takes, _first(arriving), state.slots),
             free=jnp.concatenate([state.free[1:], jnp.full_like(state.free[:1], self.capacity)]),
-            tick=state.tick + 1,
+            last_arrival=jnp.where(arrives, state.tick, state.last_arrival),
+            ledger=ledger.after_arrivals(arrives, overflow.any() & backlog_full, its_urgency),
         )
 
-    def _figures(self, state: DeepRMState) -> dict[str, Array]:
-        """Over the jobs that have arrived. One that was never booked counts as starting now."""
-        length, arrival = state.jobs.length, self._arrival
-        arrived = (length > 0) & (arrival <= state.tick)
-        wait = jnp.where(state.start == NONE, state.tick, state.start) - arrival
-        unfinished = (state.start == NONE) | (state.start + length > state.tick)
-        return {
-            "slowdown": 1 + masked_mean(wait * urgency(length), arrived),
-            "wait": masked_mean(wait.astype(jnp.float32), arrived),
-            "dropped": jnp.sum(state.dropped),
-            "unfinished": jnp.sum(arrived & unfinished & ~state.dropped),
-        }
+    def _with_next_job(self, state: DeepRMState) -> DeepRMState:
+        """On an endless stream, the next tick's job takes the row of one that has left."""
+        if state.stream is None:
+            return state
+        job = self.draw_jobs(jax.random.fold_in(state.stream, state.tick), 1)
+        row = jnp.arange(len(state.start)) == _first(~state.in_system)
+        return state._replace(
+            jobs=trees.where(row, job, state.jobs),
+            arrival=jnp.where(row, state.tick + 1, state.arrival),
+            start=jnp.where(row, NONE, state.start),
+            dropped=state.dropped & ~row,
+        )
+
+
+def _first(flags: Array) -> Array:
+    """The lowest index that is set, or NONE."""
+    index = jnp.min(jnp.where(flags, jnp.arange(flags.size, dtype=jnp.int32), flags.size))
+    return jnp.where(index == flags.size, NONE, index)

@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
 from jax import Array
+
+from jaxrl.envs.cluster.ledger import Ledger
 
 RESOURCES = 2
 LONGEST_JOB = 15
@@ -12,22 +13,34 @@ NONE = -1
 
 
 class Jobs(NamedTuple):
-    """Length 0 means no job. In an episode's list, row `t` arrives at tick `t + 1`."""
+    """Length 0 means no job."""
 
     length: Array  # [n]
     demand: Array  # [n, 2]
 
 
 class DeepRMState(NamedTuple):
-    jobs: Jobs  # [ticks]
-    start: Array  # [ticks] each job's booked start, or NONE
-    dropped: Array  # [ticks] the job found the slots and the backlog full
-    in_backlog: Array  # [ticks]
+    """Row `t` holds the job of tick `t + 1`; an endless stream reuses the rows of past jobs."""
+
+    jobs: Jobs  # [rows]
+    arrival: Array  # [rows]
+    start: Array  # [rows] each job's booked start, or NONE
+    dropped: Array  # [rows] the job found the slots and the backlog full
+    in_backlog: Array  # [rows]
     slots: Array  # [slots] the job in each, or NONE
     free: Array  # [horizon, 2] free units; row 0 is now
     offsets: Array  # [slots] the earliest row at which each slot's job fits, or NONE
     tick: Array
     steps: Array
+    last_arrival: Array
+    ledger: Ledger
+    stream: Array | None  # a key that gives each tick's job, whatever the actions were
+
+    @property
+    def in_system(self) -> Array:
+        """`[rows]` the jobs that have arrived, and have neither finished nor been dropped."""
+        finished = (self.start != NONE) & (self.start + self.jobs.length <= self.tick)
+        return (self.jobs.length > 0) & (self.arrival <= self.tick) & ~self.dropped & ~finished
 
     @property
     def waiting(self) -> Jobs:
@@ -35,8 +48,3 @@ class DeepRMState(NamedTuple):
         present = self.slots != NONE
         length, demand = self.jobs.length[self.slots], self.jobs.demand[self.slots]
         return Jobs(present * length, present[:, None] * demand)
-
-
-def urgency(length: Array) -> Array:
-    """The slowdown that a job gains per tick of waiting: 1 / length, and 0 for no job."""
-    return jnp.where(length > 0, 1 / jnp.maximum(length, 1).astype(jnp.float32), 0)

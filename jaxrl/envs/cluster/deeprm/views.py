@@ -11,8 +11,8 @@ from jaxrl.envs.cluster.deeprm.state import (
     NONE,
     RESOURCES,
     DeepRMState,
-    urgency,
 )
+from jaxrl.envs.cluster.ledger import urgency
 
 if TYPE_CHECKING:
     from jaxrl.envs.cluster.deeprm.env import DeepRM
@@ -46,8 +46,8 @@ def compact(env: "DeepRM", state: DeepRMState) -> dict[str, Array]:
         delay / env.horizon,
     ]
     status = [
-        jnp.minimum(state.tick / env.ticks, 1),
-        state.tick >= env.ticks,
+        jnp.minimum(state.tick / env.ticks, 1) if env.ticks else 0,
+        state.tick >= env.ticks if env.ticks else 0,
         state.in_backlog.sum() / max(env.backlog, 1),
     ]
     return {
@@ -70,9 +70,7 @@ def image(env: "DeepRM", state: DeepRMState) -> dict[str, Array]:
         blocks.append((lasts[:, :, None] & needs).reshape(env.horizon, -1))
     cells = jnp.arange(env.horizon * _backlog_width(env)).reshape(env.horizon, _backlog_width(env))
     blocks.append(cells < state.in_backlog.sum())
-    arrival = jnp.arange(1, env.ticks + 1)
-    last_arrival = jnp.max(arrival * ((state.jobs.length > 0) & (arrival <= state.tick)))
-    gap = jnp.minimum(state.tick - last_arrival, _LONGEST_GAP_SHOWN) / _LONGEST_GAP_SHOWN
+    gap = jnp.minimum(state.tick - state.last_arrival, _LONGEST_GAP_SHOWN) / _LONGEST_GAP_SHOWN
     blocks.append(jnp.full((env.horizon, 1), gap))
     return {"image": jnp.concatenate(blocks, axis=1, dtype=jnp.float32)}
 

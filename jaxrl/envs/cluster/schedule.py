@@ -1,0 +1,49 @@
+"""When each job ran, on the host, and the figures that follow from it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Schedule(NamedTuple):
+    """One episode's jobs, as `[jobs]` NumPy arrays. Times are seconds or ticks.
+
+    Attributes:
+        start: for a job that never started, the episode's end.
+        share: the part of the cluster that the job holds while it runs.
+        machine: where it ran, if the cluster has machines; -1 if it never did.
+        shortest_run: the bound of bounded slowdown.
+        overflows: how often a queue of fixed size was full.
+    """
+
+    job: np.ndarray
+    submit: np.ndarray
+    start: np.ndarray
+    run: np.ndarray
+    share: np.ndarray
+    started: np.ndarray
+    machine: np.ndarray | None = None
+    shortest_run: int = 1
+    overflows: int = 0
+
+    @property
+    def wait(self) -> np.ndarray:
+        return self.start - self.submit
+
+    @property
+    def slowdown(self) -> np.ndarray:
+        """`max(1, (wait + run) / max(run, shortest_run))`."""
+        return np.maximum(1, (self.wait + self.run) / np.maximum(self.run, self.shortest_run))
+
+    def figures(self) -> dict[str, float]:
+        if not len(self.job):
+            return {}
+        makespan = int(np.max(self.start + self.started * self.run) - self.submit.min())
+        return {
+            "avg_bsld": float(self.slowdown.mean()),
+            "avg_wait": float(self.wait.mean()),
+            "p99_wait": float(np.percentile(self.wait, 99)),
+            "max_wait": int(self.wait.max()),
+            "makespan": makespan,
+            "utilisation": float(np.sum(self.started * self.share * self.run) / max(makespan, 1)),
+        }

@@ -1,0 +1,98 @@
+"""Priority functions, and the agent that follows one. The smallest value goes first."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl.core.agent import Agent, Named, Variables
+from jaxrl.core.env import FOR_HEURISTICS
+from jaxrl.core.errors import UsageError
+from jaxrl.core.struct import PyTree
+from jaxrl.envs.cluster.traces.env import TraceReplay
+
+
+class Queue(NamedTuple):
+    """What a priority function sees. Columns are float32 `[slots]`, and times are seconds."""
+
+    wait: Array
+    estimate: Array
+    size: Array
+    submit: Array  # on the log's own clock
+    free: Array  # [] processors
+
+
+PriorityFunction = Callable[[Queue], Array]
+
+
+def fcfs(jobs: Queue) -> Array:
+    return -jobs.wait
+
+
+def sjf(jobs: Queue) -> Array:
+    return jobs.estimate
+
+
+def smallest_area(jobs: Queue) -> Array:
+    return jobs.estimate * jobs.size
+
+
+def wfp3(jobs: Queue) -> Array:
+    """Tang et al. 2009."""
+    return -((jobs.wait / jobs.estimate) ** 3) * jobs.size
+
+
+def unicep(jobs: Queue) -> Array:
+    """Tang et al. 2009, with sizes of at least 2, since log₂ 1 is 0."""
+    return -jobs.wait / (jobs.estimate * jnp.log2(jnp.maximum(jobs.size, 2)))
+
+
+def f1(jobs: Queue) -> Array:
+    """`size × log₁₀ estimate + 870 log₁₀ submit` (Carastan-Santos and de Camargo 2017)."""
+    # Less a constant, 870 log₁₀ now, beside which float32 would lose a second's difference.
+    now = jnp.maximum(jobs.submit[0] + jobs.wait[0], 0.1)
+    early = jnp.log(jnp.maximum(jobs.submit, 0.1) / now)
+    age = jnp.where(jobs.wait < jobs.submit, jnp.log1p(-jobs.wait / now), early)
+    return (jobs.size * jnp.log(jobs.estimate) + 870 * age) / jnp.log(10)
+
+
+PRIORITIES = {rule.__name__: rule for rule in (fcfs, sjf, wfp3, smallest_area, unicep, f1)}
+
+
+class ByPriority(Agent):
+    function: Callable[..., Array]
+    origin: int
+    weights: dict[str, Array]
+
+    def init(self, key: Array, inputs: Named) -> Variables:
+        return Variables(params=self.weights or ())
+
+    def step(
+        self, variables: Variables, carry: PyTree, inputs: Named, key: Array
+    ) -> tuple[PyTree, Named]:
+        legal, exact = inputs["obs"]["action_mask"], inputs["obs"][FOR_HEURISTICS]
+        jobs = Queue(**{name: jnp.asarray(x, jnp.float32) for name, x in exact.items()})
+        jobs = jobs._replace(submit=jobs.submit + float(self.origin))
+        values = self.function(jobs, **variables.params or self.weights)
+        if jnp.shape(values) != legal.shape:
+            raise UsageError(
+                f"A priority function must give one value per slot, shape {legal.shape}, "
+                f"not {jnp.shape(values)}."
+            )
+        values = jnp.where(legal & ~jnp.isnan(values), values, jnp.inf)
+        slots = jnp.arange(legal.size, dtype=jnp.int32)
+        best = jnp.where(legal & (values == values.min()), slots, legal.size - 1)
+        return carry, {"action": best.min()}
+
+
+def by_priority(env: TraceReplay, function: Callable[..., Array], **weights: float) -> Agent:
+    """Pick the legal job with the smallest `function(jobs, **weights)`, the oldest on ties.
+
+    `jobs` is a `Queue`. The weights are the agent's parameters, so `es` tunes them.
+    """
+    return ByPriority(function, env.origin, {k: jnp.float32(v) for k, v in weights.items()})
+
+
+def heuristics(env: TraceReplay) -> dict[str, Agent]:
+    return {name: by_priority(env, function) for name, function in PRIORITIES.items()}
