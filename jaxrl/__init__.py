@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from jaxrl.core.evaluation import Evaluation, evaluate
     from jaxrl.core.policy import Policy
     from jaxrl.core.trajectory import Trajectory
-    from jaxrl.envs import make
+    from jaxrl.envs import make, to_gymnasium, to_gymnax
     from jaxrl.learners.grpo import grpo
     from jaxrl.learners.ppo import ppo
     from jaxrl.learners.sac import sac
@@ -44,6 +44,8 @@ __all__ = [
     "sac",
     "spaces",
     "sweep",
+    "to_gymnasium",
+    "to_gymnax",
 ]
 
 # Names are imported on first use, so that `jaxrl --help` does not wait for JAX.
@@ -58,6 +60,7 @@ _HOMES = {
     "UsageError": "core.errors",
     "check_env": "core.check",
     "evaluate": "core.evaluation",
+    "es": "learners",
     "grpo": "learners",
     "load": "runs",
     "make": "envs",
@@ -65,6 +68,8 @@ _HOMES = {
     "run": "runs",
     "sac": "learners",
     "sweep": "runs",
+    "to_gymnasium": "envs",
+    "to_gymnax": "envs",
 }
 
 

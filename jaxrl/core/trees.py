@@ -18,6 +18,8 @@ def where(condition: Array, on_true: PyTree, on_false: PyTree) -> PyTree:
     """Choose between two trees; `condition` covers the leading axes of every leaf."""
 
     def choose(a: Array, b: Array) -> Array:
+        if a is b:
+            return a
         return jnp.where(jnp.expand_dims(condition, range(condition.ndim, jnp.ndim(a))), a, b)
 
     return jax.tree.map(choose, on_true, on_false)

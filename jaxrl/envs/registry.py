@@ -9,11 +9,18 @@ from typing import Any
 from jaxrl.core.env import Env
 from jaxrl.core.errors import UsageError, unknown_name
 from jaxrl.core.settings import coerce_arguments
-from jaxrl.envs import brax_adapter, gymnax_adapter
-from jaxrl.envs.cluster import DeepRM, TraceReplay, trace_replay
+from jaxrl.envs import brax_adapter, cluster, gymnax_adapter
+from jaxrl.envs.cluster.machines.models import ORIGINAL_IDS
 from jaxrl.envs.cluster.traces.env import IN_MEMORY
 
-_OWN: dict[str, Callable[..., Env]] = {"cluster/deeprm": DeepRM, "cluster/trace": trace_replay}
+_OWN: dict[str, Callable[..., Env]] = {
+    "cluster/deeprm": cluster.DeepRM,
+    "cluster/single_slot": cluster.SingleSlot,
+    "cluster/cells": cluster.Cells,
+    "cluster/metric": cluster.Metric,
+    "cluster/trace": cluster.trace_replay,
+    **ORIGINAL_IDS,
+}
 
 
 def env_names() -> list[str]:
@@ -25,7 +32,7 @@ def make(name: str, /, **settings: Any) -> Env:
     """Build an env.
 
     Args:
-        name: a gymnax id such as `CartPole-v1`, `brax/<name>`, `cluster/deeprm`, or
+        name: a gymnax id such as `CartPole-v1`, `brax/<name>`, `cluster/<name>`, or
             `my.module:factory`, which imports that module and calls the factory.
         **settings: the env's own, such as `gravity=5`. Floats may be traced.
     """
@@ -48,9 +55,11 @@ def describe(env: Env) -> tuple[str, dict[str, Any]] | None:
     if type(env) is brax_adapter.BraxEnv:
         name, options = settings.pop("name"), settings.pop("options")
         return f"brax/{name}", settings | dict(options)
-    if type(env) is TraceReplay and env.trace != IN_MEMORY:
-        return "cluster/trace", {k: settings[k] for k in inspect.signature(trace_replay).parameters}
-    return next(((name, settings) for name, own in _OWN.items() if type(env) is own), None)
+    for name, build in _OWN.items():
+        replays_file = type(env) is cluster.TraceReplay and env.trace != IN_MEMORY
+        if type(env) is build or (build is cluster.trace_replay and replays_file):
+            return name, {key: settings[key] for key in inspect.signature(build).parameters}
+    return None
 
 
 def import_object(path: str) -> Any:

@@ -89,9 +89,7 @@ def _shared_env(runs: dict[str, Config], overrides: Config) -> Config:
 
 
 def heuristics(env: Env) -> dict[str, Agent]:
-    if isinstance(env, cluster.DeepRM):
-        return cluster.heuristics(env)
-    return {"random": agents.random_agent(env.action_space)}
+    return {"random": agents.random_agent(env.action_space)} | cluster.heuristics(env)
 
 
 def _by_figure(evaluation: Evaluation) -> dict[str, Any]:

@@ -1,15 +1,31 @@
+"""Cluster scheduling: jobs on machines, the DeepRM benchmark, and replay of job traces."""
+
+from jaxrl.envs.cluster.baselines import heuristics
 from jaxrl.envs.cluster.deeprm.env import DeepRM
-from jaxrl.envs.cluster.deeprm.heuristics import heuristics, tetris
+from jaxrl.envs.cluster.deeprm.heuristics import tetris
+from jaxrl.envs.cluster.machines.models import Cells, Metric, SingleSlot
+from jaxrl.envs.cluster.schedule import Schedule
 from jaxrl.envs.cluster.traces.env import TraceReplay, trace_replay
-from jaxrl.envs.cluster.traces.priorities import by_priority
-from jaxrl.envs.cluster.traces import priorities
-from jaxrl.envs.cluster.traces.replaying import replay
-from jaxrl.envs.cluster.traces.trace import Trace
+from jaxrl.envs.cluster.traces.priorities import Queue, by_priority
 from jaxrl.envs.cluster.traces.reading import read_trace
+from jaxrl.envs.cluster.traces.replaying import replay
 from jaxrl.envs.cluster.traces.synthetic import synthetic_trace
+from jaxrl.envs.cluster.traces.trace import Trace
 
-_h = heuristics
-
-
-def heuristics(env):
-    return priorities.heuristics(env) if isinstance(env, TraceReplay) else _h(env)
+__all__ = [
+    "Cells",
+    "DeepRM",
+    "Metric",
+    "Queue",
+    "Schedule",
+    "SingleSlot",
+    "Trace",
+    "TraceReplay",
+    "by_priority",
+    "heuristics",
+    "read_trace",
+    "replay",
+    "synthetic_trace",
+    "tetris",
+    "trace_replay",
+]

@@ -119,6 +119,11 @@ def test_an_unknown_size_is_named_with_the_fix(read, content):
         read(content)
 
 
+def test_any_swf_field_may_be_a_decimal(read):
+    trace = read("1.5 10.4 0.5 99.6 2.0 0.25 1e3 -1.0 120.2" + " -1.0" * 9, 8)
+    assert jobs(trace) == [("1.5", 10, 100, 2, 120)]
+
+
 @pytest.mark.parametrize("name", ["KTH-SP2-1996.swf.gz", "lublin_256.swf"])
 def test_real_logs(traces, name):
     trace = read_trace(traces / name)
@@ -177,6 +182,8 @@ def test_sacct(read, content):
         ("submit;run;cpus;walltime\n1.234.567;12,7;1 024;1.200,0", ("1", 1234567, 13, 1024, 1200)),
         ('id,submit,run,cpus,note\n"a,b",1.234,9,1,"two\nlines"', ("a,b", 1, 9, 1, 9)),
         ("id  submit run cpus\nx   3      9   1\n# the end", ("x", 3, 9, 1, 9)),
+        ("submit,run,cpus\n1-Mar-2024 00:01,9,1", ("1", MARCH + 60, 9, 1, 9)),
+        ("id,submit,run,cpus\ntotal,3,9,1\nTotal,3,9,1\n,,,", ("total", 3, 9, 1, 9)),
         (";submit;run;cpus\n0;3;9;1", ("1", 3, 9, 1, 9)),
     ],
 )

@@ -129,8 +129,8 @@ class DeepRM(Env):
         in_system = state.in_system
         cost = jnp.sum(in_system * urgency(state.jobs.length))
         cost += self.drop_penalty * (state.ledger.dropped - dropped)
-        terminated = (state.tick >= self.ticks) & ~in_system.any() if self.ticks else jnp.False_
-        cut = state.steps >= self.max_steps if self.max_steps else jnp.False_
+        terminated = (state.tick >= self.ticks) & ~in_system.any() if self.ticks else jnp.bool_(False)
+        cut = state.steps >= self.max_steps if self.max_steps else jnp.bool_(False)
         return state, Step(
             obs=self._observe(state),
             reward=jnp.where(books, 0, -cost),

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import math
 import re
 from datetime import UTC, datetime
@@ -19,6 +20,8 @@ _GROUPED = re.compile(r"([1-9]\d{0,2}([.,'’\s])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,]
 _CLOCK = re.compile(r"(?:(\d+)(?:-| days?,? ))?(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)")
 _SHORT_CLOCK = re.compile(r"(\d+):([0-5]\d(?:\.\d+)?)")
 _YEAR_LAST = re.compile(r"\d{1,2}[/.-]\d{1,2}[/.-]\d{2,4}\b")
+_NAMED_MONTHS = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
+_DATE_SIGN = re.compile(r"[:/]|-\w+-|\.\d\d?\.|[A-Za-z]{3}")
 _YEAR_FIRST = re.compile(r"(\d{4})[/.-](\d\d?)[/.-](\d\d?)(?:[ T]+(\d\d?)(:.*))?")
 
 
@@ -68,7 +71,7 @@ class Cells:
         """Seconds on the file's own clock, or since 1970 for a date."""
         if text.lower() in _NO_VALUE:
             return UNKNOWN
-        if ":" in text or text.count("-") > 1 or "/" in text or _YEAR_LAST.fullmatch(text):
+        if not text.isdigit() and _DATE_SIGN.search(text):
             date = _date(text)
             self._keep_to("dates with a time zone" if date.tzinfo else "dates without a time zone")
             return (date if date.tzinfo else date.replace(tzinfo=UTC)).timestamp()
@@ -128,6 +131,10 @@ def _date(text: str) -> datetime:
             year, month, day, hour, rest = match.groups("")
             with contextlib.suppress(ValueError):
                 return datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}T{hour:0>2}{rest}")
+    words = " ".join(re.split(r"[\s,-]+", text))
+    for day, time in itertools.product(_NAMED_MONTHS, (" %H:%M:%S", " %H:%M", "")):
+        with contextlib.suppress(ValueError):
+            return datetime.strptime(words, day + time)
     if _YEAR_LAST.match(text):
         raise BadCell(
             "is in a form that may put the day or the month first. "

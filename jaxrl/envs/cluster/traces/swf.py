@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+from numpy.lib.recfunctions import structured_to_unstructured
 
 from jaxrl.envs.cluster.traces.text import Jobs, line_error, quoted
 
@@ -30,6 +31,11 @@ FIELDS = (
     "think time",
 )
 _USED = [0, 1, 3, 4, 7, 8]
+# Integers parse five times as fast, and the fields that are only checked nearly always hold them.
+_LAYOUTS = [
+    np.dtype([(name, float if at in decimal else np.int64) for at, name in enumerate(FIELDS)])
+    for decimal in ([*_USED, FIELDS.index("CPU time")], range(len(FIELDS)))
+]
 _CLUSTER = re.compile(r"[ \t]*;[ \t]*(MaxProcs|MaxNodes)[ \t]*:[ \t]*(\S*)", re.IGNORECASE)
 _NOT_A_JOB = re.compile(r"[\s,]*(;|$)")
 
@@ -84,10 +90,12 @@ def _cluster(lines: Sequence[str], first: int) -> dict[str, int]:
 def _table(lines: Sequence[str], first: int) -> np.ndarray:
     """`[jobs, 18]`. NumPy is fast but cannot name a line, so a block that it refuses is reread."""
     if not all(map(_NOT_A_JOB.match, lines)):  # loadtxt warns of a block without data
-        with contextlib.suppress(ValueError):
-            table = np.loadtxt(lines, comments=";", ndmin=2)
-            if table.shape[1] == len(FIELDS) and np.isfinite(table).all():
-                return table
+        for layout in _LAYOUTS:
+            with contextlib.suppress(ValueError):
+                records = np.loadtxt(lines, layout, comments=";", ndmin=1)
+                table = structured_to_unstructured(records, np.dtype(float))
+                if np.isfinite(table).all():
+                    return table
     rows = [_job(line, n) for n, line in enumerate(lines, first) if not _NOT_A_JOB.match(line)]
     return np.array(rows, float).reshape(-1, len(FIELDS))
 

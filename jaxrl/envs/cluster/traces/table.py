@@ -11,6 +11,7 @@ from jaxrl.envs.cluster.traces.text import LONGEST_LINE, line_error
 
 MOST_TITLE_LINES = 100
 _SEPARATORS = ",;|\t "
+_TOTALS = ("total", "totals", "grand total")
 _RULE = re.compile(r" *-+( +-+)+ *")
 
 Row = tuple[int, list[str]]  # its line's number, and its cells
@@ -56,7 +57,18 @@ def _readings(number: int, line: str, below: str) -> Iterator[Header]:
 
 
 def rows(blocks: Iterable[tuple[int, str]], header: Header) -> Iterator[Row]:
-    """The rows under the header, without empty ones, rules, comments and repeats of the header."""
+    """The rows under the header, without a last one that holds a spreadsheet's totals."""
+    last = None
+    for row in _filled_rows(blocks, header):
+        if last:
+            yield last
+        last = row
+    if last and last[1][0].strip(": ").lower() not in _TOTALS:
+        yield last
+
+
+def _filled_rows(blocks: Iterable[tuple[int, str]], header: Header) -> Iterator[Row]:
+    """Leaves out empty rows, rules, comments and repeats of the header."""
     lines = (line for _, text in blocks for line in text.removesuffix("\n").split("\n"))
     below = itertools.islice(lines, header.line, None)
     width = max(position for position, title in enumerate(header.titles, 1) if title.strip())

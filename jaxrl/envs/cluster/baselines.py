@@ -1,0 +1,19 @@
+"""The heuristics that suit an env."""
+
+from jaxrl.core.agent import Agent
+from jaxrl.core.env import Env
+from jaxrl.envs.cluster.deeprm import heuristics as for_deeprm
+from jaxrl.envs.cluster.deeprm.env import DeepRM
+from jaxrl.envs.cluster.machines import heuristics as for_machines
+from jaxrl.envs.cluster.machines.env import Cluster
+from jaxrl.envs.cluster.traces import priorities
+from jaxrl.envs.cluster.traces.env import TraceReplay
+
+
+def heuristics(env: Env) -> dict[str, Agent]:
+    """The env's hand-written schedulers, by name. An env that is no cluster has none."""
+    if isinstance(env, DeepRM):
+        return for_deeprm.heuristics(env)
+    if isinstance(env, Cluster):
+        return for_machines.heuristics(env)
+    return priorities.heuristics(env) if isinstance(env, TraceReplay) else {}

@@ -1,0 +1,265 @@
+"""The core of the three models: placing, ticking, rewards and figures."""
+
+import dataclasses
+import math
+from typing import Annotated, Any, ClassVar, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxrl.core import spaces, trees
+from jaxrl.core.env import FOR_HEURISTICS, Env, Step
+from jaxrl.core.errors import UsageError
+from jaxrl.core.settings import Count, NonNegative, Positive, Range, Scalar, is_traced
+from jaxrl.core.struct import PyTree
+from jaxrl.envs.cluster.ledger import Ledger, urgency
+from jaxrl.envs.cluster.machines import fitting, picture, views, workloads
+from jaxrl.envs.cluster.machines.actions import Flat, TwoStep
+from jaxrl.envs.cluster.machines.dilation import Dilation
+from jaxrl.envs.cluster.machines.state import NONE, ClusterState, Move
+from jaxrl.envs.cluster.schedule import Schedule
+
+Reward = Literal["slowdown", "waiting", "completion", "utilisation", "placement"]
+
+
+class Cluster(Env):
+    """Jobs that are placed on machines, one action at a time. docs/machines.md has the rules.
+
+    A placement takes no time, and one that is not legal changes nothing. An episode ends when
+    every job has completed.
+
+    Attributes:
+        usage, arrival: jobs of your own. The sizes then follow from the shape of `usage`.
+        capacity: one number, `[machines]` or `[machines, resources]`.
+        arrival_rate: mean arrivals per tick of an endless stream, which holds `n_jobs` at once.
+        workload: `original` clips arrivals to the look-ahead and keeps its narrower demands.
+        two_step: choose the job, then the machine.
+        kernel, pool, fill, zoom_out: choose the machine by zooming into pooled blocks.
+    """
+
+    dtype: ClassVar[Any] = jnp.float32
+    size_names: ClassVar[tuple[str, ...]] = ()  # the settings that give `shape`
+
+    n_machines: Count = 2
+    n_jobs: Count = 10
+    offline: bool = True
+    poisson_lambda: NonNegative = 4.0
+    arrival_rate: Positive | None = None
+    workload: Literal["varied", "original"] = "varied"
+    usage: Array | None = None
+    arrival: Array | None = None
+    capacity: Annotated[Array, Range(0)] | None = None
+    reward: Reward = "slowdown"
+    drop_penalty: NonNegative = 50.0
+    observation: Literal["compact", "original"] = "compact"
+    two_step: bool = False
+    kernel: tuple[Annotated[int, Range(2)], ...] | None = None
+    pool: Literal["mean", "max", "min"] | None = None
+    fill: Scalar = 0.0
+    zoom_out: bool = True
+    step_limit: Count | None = None
+    arrival_ticks: int = dataclasses.field(init=False)  # the step limit's allowance for arrivals
+
+    def __post_init__(self) -> None:
+        if self.usage is not None:
+            names = ("n_jobs", *self.size_names)
+            if np.ndim(self.usage) != len(names) or not np.size(self.usage):
+                shape = np.shape(self.usage)
+                raise UsageError(f"usage must have the shape [{', '.join(names)}], not {shape}.")
+            vars(self).update(zip(names, np.shape(self.usage), strict=True))
+        if np.shape(self.capacity) not in (
+            (),
+            (self.n_machines,),
+            (self.n_machines, self.resources),
+        ):
+            raise UsageError(
+                f"capacity has shape {np.shape(self.capacity)}, but there are {self.n_machines} "
+                f"machines with {self.resources} resources each."
+            )
+        if self.kernel is not None and (len(self.kernel) != 2 or not self.pool or self.two_step):
+            raise UsageError(
+                "Dilation needs kernel=[kx,ky], pool=mean, max or min, and no two_step."
+            )
+        workloads.check_own_jobs(self)
+        latest = self.poisson_lambda if self.arrival is None else self.arrival
+        allowance = 0 if is_traced(latest) else 2 * float(np.max(latest))
+        vars(self)["arrival_ticks"] = 100 * (1 + math.floor(min(allowance, 2**30) / 100))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one machine, and of one job's usage."""
+        return tuple(getattr(self, name) for name in self.size_names)
+
+    @property
+    def resources(self) -> int:
+        return self.shape[0] if self.shape else 1
+
+    @property
+    def ticks_ahead(self) -> int:
+        return self.shape[-1] if self.shape else 1
+
+    @property
+    def shows_arrivals(self) -> bool:
+        return True
+
+    @property
+    def controls(self) -> Flat:
+        return Dilation(self) if self.kernel else TwoStep(self) if self.two_step else Flat(self)
+
+    @property
+    def max_steps(self) -> int | None:
+        """By default, enough to run the jobs one after another with as many steps to spare."""
+        if self.step_limit or self.arrival_rate is not None:
+            return self.step_limit
+        per_job = self.ticks_ahead + self.controls.steps_per_placement
+        return 2 * self.n_jobs * per_job + self.arrival_ticks
+
+    @property
+    def action_space(self) -> spaces.Space:
+        return spaces.Discrete(self.controls.size)
+
+    @property
+    def observation_space(self) -> spaces.Space:
+        entries = views.original_spaces(self)
+        if self.observation == "compact":
+            entries = views.compact_spaces(self) | {FOR_HEURISTICS: spaces.Dict(entries)}
+        return spaces.Dict(entries, action_mask=spaces.Box(0, 1, (self.controls.size,), bool))
+
+    def draw_demand(self, key: Array) -> Array:
+        """`[K, J]` what each job takes on every tick that it runs."""
+        raise NotImplementedError
+
+    def machine_capacity(self) -> Array:
+        """`[K, M]`."""
+        return self._per_resource(1.0).astype(jnp.float32)
+
+    def pack(self, arrays: ArrayLike) -> Array:
+        """`[n, *shape]` as `[K, T, n]`."""
+        arrays = jnp.asarray(arrays, self.dtype)
+        return jnp.moveaxis(arrays.reshape(len(arrays), -1, self.ticks_ahead), 0, -1)
+
+    def unpack(self, arrays: Array) -> Array:
+        return jnp.moveaxis(arrays, -1, 0).reshape(-1, *self.shape)
+
+    def by_resource(self, arrays: Array) -> Array:
+        """`[K, T, n]` as `[resources, T, n]`, with cells as their share."""
+        return arrays.reshape(self.resources, -1, *arrays.shape[1:]).mean(1, dtype=jnp.float32)
+
+    def legal_placements(self, state: ClusterState) -> Array:
+        """`[M, J]` the job is pending and fits."""
+        if state.outlook is None:
+            return fitting.fits(state.jobs.usage, state.free) & state.pending
+        return (state.outlook & 1).astype(bool) & state.pending
+
+    def reset(self, key: Array) -> tuple[ClusterState, PyTree]:
+        jobs, capacity = workloads.episode_jobs(self, key), self.machine_capacity()
+        free = jnp.repeat(capacity[:, None], self.ticks_ahead, axis=1)
+        nowhere, zero = jnp.full(self.n_jobs, NONE, jnp.int32), jnp.int32(0)
+        cursor = self.controls.first_cursor()
+        state = ClusterState(
+            free, jobs, nowhere, nowhere, zero, zero, cursor, None, Ledger.empty(), None
+        )
+        if self.arrival_rate is None:
+            state = state._replace(outlook=fitting.first_outlook(jobs.usage, free))
+        else:  # every row starts as a completed job of no size
+            jobs, start = jax.tree.map(jnp.zeros_like, (jobs, nowhere))
+            state = state._replace(jobs=jobs, start=start, stream=jax.random.key_data(key))
+        state = self._with_arrivals(state)
+        return state, self._observe(state)
+
+    def step(self, key: Array, state: ClusterState, action: Array) -> tuple[ClusterState, Step]:
+        move = self.controls.decode(state, jnp.asarray(action, jnp.int32))
+        placed, accepted = self._place(state, move)
+        after = trees.where(move.ticks, self._tick(state), placed)
+        after = after._replace(cursor=move.cursor, steps=state.steps + 1)
+        unfinished = jnp.sum(~after.completed)
+        terminated = (unfinished == 0) & (self.arrival_rate is None)
+        reward = accepted if self.reward == "placement" else move.ticks * -self._cost(state, after)
+        cut = after.steps >= self.max_steps if self.max_steps else jnp.bool_(False)
+        return after, Step(
+            obs=self._observe(after),
+            reward=jnp.asarray(reward, jnp.float32),
+            terminated=terminated,
+            truncated=cut & ~terminated,
+            info=after.ledger.figures(unfinished),
+            duration=move.ticks.astype(jnp.float32),
+        )
+
+    def render(self, state: ClusterState) -> np.ndarray:
+        """`[height, width, 3]` a picture of the jobs and the machines."""
+        return picture.render(self, state)
+
+    def schedule(self, state: ClusterState) -> Schedule:
+        """The jobs of an episode that is not endless."""
+        usage, length, arrival = map(np.asarray, state.jobs)
+        started = np.asarray(state.start) != NONE
+        start = np.where(started, state.start, np.maximum(int(state.tick), arrival))
+        share = usage.sum((0, 1)) / length / float(self.machine_capacity().sum())
+        jobs = np.arange(self.n_jobs)
+        return Schedule(jobs, arrival, start, length, share, started, np.asarray(state.machine))
+
+    def _per_resource(self, default: float) -> Array:
+        """`[resources, M]` the `capacity` setting."""
+        given = jnp.asarray(default if self.capacity is None else self.capacity)
+        return jnp.broadcast_to(given.T, (self.resources, self.n_machines))
+
+    def _place(self, state: ClusterState, move: Move) -> tuple[ClusterState, Array]:
+        job, machine = (
+            jnp.arange(self.n_jobs) == move.job,
+            jnp.arange(self.n_machines) == move.machine,
+        )
+        usage = state.jobs.usage.at[..., move.job].get(mode="clip")
+        free = state.free.at[..., move.machine].get(mode="clip")
+        accepted = move.places & jnp.any(job & state.pending)
+        accepted &= fitting.fits(usage[..., None], free[..., None])[0, 0]
+        job, machine, free = job & accepted, machine & accepted, fitting.take(free, usage)
+        if state.outlook is not None:
+            capacity = self.machine_capacity().at[:, move.machine].get(mode="clip")
+            row = fitting.outlook_row(state.jobs.usage, free, capacity, state.outlook.dtype)
+            state = state._replace(outlook=jnp.where(machine[:, None], row, state.outlook))
+        return state._replace(
+            free=jnp.where(machine, free[..., None], state.free),
+            start=jnp.where(job, state.tick, state.start),
+            machine=jnp.where(job, move.machine, state.machine),
+        ), accepted
+
+    def _tick(self, state: ClusterState) -> ClusterState:
+        ledger = state.ledger.after_tick(
+            state.tick, state.pending, state.running, state.jobs.length, self._used(state)
+        )
+        if state.outlook is not None:
+            state = state._replace(outlook=fitting.shifted_outlook(state.outlook, self.ticks_ahead))
+        free = fitting.shift(state.free, self.machine_capacity())
+        return self._with_arrivals(state._replace(free=free, tick=state.tick + 1, ledger=ledger))
+
+    def _with_arrivals(self, state: ClusterState) -> ClusterState:
+        if self.arrival_rate is not None:
+            return workloads.with_stream_arrivals(self, state)
+        arrived = jnp.sum(state.jobs.arrival <= state.tick, dtype=jnp.int32)
+        return state._replace(ledger=state.ledger._replace(arrived=arrived))
+
+    def _used(self, state: ClusterState) -> Array:
+        free = state.free[:, 0].sum(dtype=jnp.float32)
+        return 1 - free / jnp.maximum(self.machine_capacity().sum(dtype=jnp.float32), 1e-9)
+
+    def _cost(self, state: ClusterState, after: ClusterState) -> Array:
+        """Of the tick that `state` is about to end."""
+        present = state.pending | state.running
+        costs = {
+            "slowdown": jnp.sum(present * urgency(state.jobs.length)),
+            "waiting": state.pending.sum(),
+            "completion": present.sum(),
+            "utilisation": 1 - self._used(state),
+        }
+        dropped = after.ledger.dropped - state.ledger.dropped
+        return costs[self.reward] + self.drop_penalty * dropped
+
+    def _observe(self, state: ClusterState) -> PyTree:
+        mask = self.controls.mask(state, self.legal_placements(state))
+        entries: PyTree = views.original(self, state)
+        if self.observation == "compact":
+            entries = views.compact(self, state, mask) | {FOR_HEURISTICS: entries}
+        return entries | {"action_mask": mask}
