@@ -5,61 +5,26 @@ JAX as this one.
 """
 
 import argparse
-import contextlib
 import json
 import statistics
-import subprocess
 import sys
-import venv
-from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import peers
 from cases import CASES
 from rich.console import Console
 from rich.table import Table
 
 HERE = Path(__file__).parent
 REJAX = ["rejax==0.1.3", "gymnax==0.0.9", "six"]
-Worker = subprocess.Popen[str]
-
-
-def install_rejax(folder: Path) -> Path:
-    python = folder / "bin" / "python"
-    if not python.exists():
-        venv.create(folder, with_pip=True)
-    shared = [f"{name}=={version(name)}" for name in ("jax", "jaxlib", "flax", "optax")]
-    subprocess.run([python, "-m", "pip", "install", "--quiet", *REJAX, *shared], check=True)
-    return python
-
-
-@contextlib.contextmanager
-def worker(python: Path, side: str, case: str) -> Iterator[Worker]:
-    command = [python, HERE / "worker.py", side, case]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as it:
-        yield it
-
-
-def reply(process: Worker, request: int | None = None) -> dict[str, Any]:
-    if request is not None:
-        print(request, file=process.stdin, flush=True)
-    line = process.stdout.readline()
-    if not line:
-        sys.exit(f"{process.args} stopped; its error is above.")
-    return json.loads(line)
 
 
 def measure(case: str, pythons: dict[str, Path], repeats: int) -> dict[str, dict[str, Any]]:
-    """Each side's medians. The sides take turns, and swap who goes first."""
-    with contextlib.ExitStack() as stack:
-        workers, results = {}, {}
-        for side, python in pythons.items():
-            workers[side] = stack.enter_context(worker(python, side, case))
-            results[side] = reply(workers[side]) | {"runs": []}
-        for seed in range(repeats):
-            for side in sorted(workers, reverse=seed % 2 == 1):
-                results[side]["runs"].append(reply(workers[side], seed))
+    """Each side's medians."""
+    commands = {side: [python, HERE / "worker.py", side, case] for side, python in pythons.items()}
+    results = peers.take_turns(commands, repeats)
     for result in results.values():
         seconds = statistics.median(run["seconds"] for run in result["runs"])
         result["steps_per_second"] = CASES[case]["steps"] * CASES[case].get("seeds", 1) / seconds
@@ -75,7 +40,8 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/bench/rejax.json"))
     args = parser.parse_args()
 
-    pythons = {"jaxrl": Path(sys.executable), "rejax": install_rejax(args.venv)}
+    shared = [f"{name}=={version(name)}" for name in ("jax", "jaxlib", "flax", "optax")]
+    pythons = {"jaxrl": Path(sys.executable), "rejax": peers.install(args.venv, REJAX + shared)}
     results = {case: measure(case, pythons, args.repeats) for case in CASES if args.only in case}
     table = Table("Work", "Steps/s", "Ratio", "Compile s", "Return", title="jaxrl / Rejax")
     for case, sides in results.items():

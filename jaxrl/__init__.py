@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from jaxrl.core.policy import Policy
     from jaxrl.core.trajectory import Trajectory
     from jaxrl.envs import make, to_gymnasium, to_gymnax
+    from jaxrl.learners.es import es
     from jaxrl.learners.grpo import grpo
     from jaxrl.learners.ppo import ppo
     from jaxrl.learners.sac import sac
@@ -32,6 +33,7 @@ __all__ = [
     "check_env",
     "distributions",
     "envs",
+    "es",
     "evaluate",
     "grpo",
     "learners",

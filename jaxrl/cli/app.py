@@ -6,7 +6,7 @@ import sys
 import typer
 
 import jaxrl
-from jaxrl.cli import inspecting, training
+from jaxrl.cli import inspecting, scheduling, training
 from jaxrl.core.errors import UsageError
 
 app = typer.Typer(
@@ -20,6 +20,7 @@ app.command("train")(training.train)
 app.command("sweep")(training.sweep)
 app.command("eval")(inspecting.evaluate)
 app.command("compare")(inspecting.compare)
+app.command("schedule")(scheduling.schedule)
 app.command("plot")(inspecting.plot)
 app.command("render")(inspecting.render)
 app.command("export")(inspecting.export)

@@ -54,22 +54,24 @@ def evaluate(
             "say how long to evaluate it, such as steps=1000."
         )
     limit = env.max_steps if steps is None else warmup + steps
-    return play(env, as_policy(policy, env), key, episodes, greedy, limit, warmup)[0]
+    return play(env, as_policy(policy, env), key, episodes, greedy, limit, warmup).result
 
 
-class _Progress(NamedTuple):
+class Progress(NamedTuple):
+    """Episodes that have ended go on stepping beside the others, but count no more."""
+
     time: Array
     now: Episodes
-    running: Array
-    terminated: Array
+    running: Array  # [episodes]
+    terminated: Array  # [episodes]
     result: Evaluation
 
 
 @functools.partial(jax.jit, static_argnums=(3, 4, 5, 6))
 def play(
     env: Env, policy: Policy, key: Array, episodes: int, greedy: bool, limit: int, warmup: int
-) -> tuple[Evaluation, Array]:
-    """The results of at most `limit` steps, and `[episodes]` which episodes terminated."""
+) -> Progress:
+    """Where the episodes stand after at most `limit` steps."""
     numbers = jnp.arange(episodes)
     keys = jax.vmap(lambda number: jax.random.split(jax.random.fold_in(key, number), 3))(numbers)
     at_time = jax.vmap(jax.random.fold_in, in_axes=(0, None))
@@ -79,13 +81,13 @@ def play(
         env_keys, action_keys = at_time(keys[:, 1], time), at_time(keys[:, 2], time)
         return take_step(env, policy, now, env_keys, action_keys, greedy=greedy)
 
-    def advance(progress: _Progress) -> _Progress:
+    def advance(progress: Progress) -> Progress:
         time, now, running, terminated, result = progress
         now, row = step(now, time)
         counted = Evaluation(result.returns + row.reward, result.lengths + 1, row.info)
         result = trees.where(running & (time >= warmup), counted, result)
         terminated |= running & row.terminated
-        return _Progress(time + 1, now, running & ~row.done, terminated, result)
+        return Progress(time + 1, now, running & ~row.done, terminated, result)
 
     now, time = start(env, policy, keys[:, 0]), jnp.zeros((), jnp.int32)
     figures = {
@@ -93,9 +95,8 @@ def play(
         for name in jax.eval_shape(step, now, time)[1].info
     }
     nothing = Evaluation(now.episode_return, now.episode_length, figures)
-    last = jax.lax.while_loop(
+    return jax.lax.while_loop(
         lambda progress: (progress.time < limit) & any_in_batch(progress.running),
         advance,
-        _Progress(time, now, jnp.ones(episodes, bool), jnp.zeros(episodes, bool), nothing),
+        Progress(time, now, jnp.ones(episodes, bool), jnp.zeros(episodes, bool), nothing),
     )
-    return last.result, last.terminated

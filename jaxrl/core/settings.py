@@ -129,8 +129,9 @@ def coerce_arguments(
     kwargs: Mapping[str, Any],
 ) -> inspect.BoundArguments:
     """Bind a call, refusing unknown names and coercing the values that were given."""
+    takes_any = any(each.kind == each.VAR_KEYWORD for each in signature.parameters.values())
     for name in kwargs:
-        if name not in signature.parameters:
+        if name not in signature.parameters and not takes_any:
             raise unknown_name(f"{owner} setting", name, set(signature.parameters) - {"self"})
     try:
         bound = signature.bind(*args, **kwargs)

@@ -13,7 +13,7 @@ from jaxrl.envs import brax_adapter, cluster, gymnax_adapter
 from jaxrl.envs.cluster.machines.models import ORIGINAL_IDS
 from jaxrl.envs.cluster.traces.env import IN_MEMORY
 
-_OWN: dict[str, Callable[..., Env]] = {
+CLUSTERS: dict[str, Callable[..., Env]] = {
     "cluster/deeprm": cluster.DeepRM,
     "cluster/single_slot": cluster.SingleSlot,
     "cluster/cells": cluster.Cells,
@@ -25,7 +25,7 @@ _OWN: dict[str, Callable[..., Env]] = {
 
 def env_names() -> list[str]:
     """Every name that `make` knows."""
-    return [*_OWN, *gymnax_adapter.names(), *(f"brax/{name}" for name in brax_adapter.names())]
+    return [*CLUSTERS, *gymnax_adapter.names(), *(f"brax/{name}" for name in brax_adapter.names())]
 
 
 def make(name: str, /, **settings: Any) -> Env:
@@ -36,8 +36,8 @@ def make(name: str, /, **settings: Any) -> Env:
             `my.module:factory`, which imports that module and calls the factory.
         **settings: the env's own, such as `gravity=5`. Floats may be traced.
     """
-    if name in _OWN:
-        return _OWN[name](**settings)
+    if name in CLUSTERS:
+        return CLUSTERS[name](**settings)
     if ":" in name:
         return _from_factory(name, settings)
     if name.startswith("brax/") and name.removeprefix("brax/") in brax_adapter.names():
@@ -55,7 +55,7 @@ def describe(env: Env) -> tuple[str, dict[str, Any]] | None:
     if type(env) is brax_adapter.BraxEnv:
         name, options = settings.pop("name"), settings.pop("options")
         return f"brax/{name}", settings | dict(options)
-    for name, build in _OWN.items():
+    for name, build in CLUSTERS.items():
         replays_file = type(env) is cluster.TraceReplay and env.trace != IN_MEMORY
         if type(env) is build or (build is cluster.trace_replay and replays_file):
             return name, {key: settings[key] for key in inspect.signature(build).parameters}
@@ -88,9 +88,7 @@ def _from_factory(path: str, settings: dict[str, Any]) -> Env:
         raise UsageError(
             f"{path!r} is {factory!r}; name an Env class or a function that gives one."
         )
-    signature = inspect.signature(factory)
-    if all(parameter.kind != parameter.VAR_KEYWORD for parameter in signature.parameters.values()):
-        coerce_arguments(path, signature, {}, (), settings)
+    coerce_arguments(path, inspect.signature(factory), {}, (), settings)
     env = factory(**settings)
     if not isinstance(env, Env):
         raise UsageError(f"{path!r} gave a {type(env).__name__}, but it must give a jaxrl.Env.")

@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxrl.core import metrics, trees
 from jaxrl.core.agent import Agent, Named, Variables
+from jaxrl.core.errors import UsageError
 from jaxrl.core.metrics import Tallies
 from jaxrl.core.settings import Scalar
 from jaxrl.core.struct import PyTree
@@ -40,6 +41,11 @@ class Network:
 
     def init(self, key: Array, inputs: Named, variables: Variables | None = None) -> NetworkState:
         variables = variables or self.agent.init(key, inputs)
+        if trees.is_empty(variables.params):
+            raise UsageError(
+                "This agent has no parameters to learn. jaxrl.agents.tunable(agent, 'name') "
+                "turns one of its settings into one."
+            )
         target = None if self.tau is None else variables.params
         return trees.strongly_typed(
             NetworkState(variables, target, self.optimizer.init(variables.params))

@@ -61,17 +61,13 @@ class Population(Learner):
 
         def score(member: Array) -> tuple[Evaluation, Array]:
             policy = Policy(agent, variables._replace(params=unravel(member)))
-            return play(self.env, policy, episodes_key, episodes, True, self.rollout_length, 0)
+            last = play(self.env, policy, episodes_key, episodes, True, self.rollout_length, 0)
+            return last.result, last.terminated
 
         score_all = sharding.on_each_device(self.mesh, jax.vmap(score, out_axes=1), (0,), 1)
         return state._replace(key=key), _as_trajectory(*score_all(members), members)
 
     def _start(self, state: LearnerState, key: Array) -> LearnerState:
-        if trees.is_empty(state.networks["actor"].variables.params):
-            raise UsageError(
-                "This agent has no parameters to search. jaxrl.agents.tunable(agent, 'name') "
-                "turns one of its settings into one."
-            )
         return state
 
     def _learn(

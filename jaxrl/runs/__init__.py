@@ -10,6 +10,7 @@ from jaxrl.runs.hosting import Interrupted
 from jaxrl.runs.loading import load
 from jaxrl.runs.member import Member
 from jaxrl.runs.rendering import render
+from jaxrl.runs.scheduling import schedule
 from jaxrl.runs.sweeping import Sweep, sweep
 from jaxrl.runs.trackers import MlflowLog, WandbLog
 from jaxrl.runs.training import Run, run
@@ -31,6 +32,7 @@ __all__ = [
     "plot",
     "render",
     "run",
+    "schedule",
     "sweep",
 ]
 

@@ -55,7 +55,7 @@ class CsvLog(Callback):
             self._cuts[str(member.index)] = steps
 
     def log(self, member: Member, row: Row) -> None:
-        settings = {name: _cell(value) for name, value in member.settings.items()}
+        settings = {name: as_text(value) for name, value in member.settings.items()}
         if "steps" in settings:
             settings["setting/steps"] = settings.pop("steps")
         cells = {"member": member.index, "seed": member.seed} | settings | row
@@ -71,13 +71,13 @@ class CsvLog(Callback):
         rows = [r for r in rows if int(r["steps"]) <= self._cuts.get(r["member"], math.inf)]
         text = io.StringIO()
         writer = csv.DictWriter(text, self._columns, lineterminator="\n")
-        writer.writerows([{name: _cell(name) for name in self._columns}, *rows])
+        writer.writerows([{name: as_text(name) for name in self._columns}, *rows])
         replace_file(self._path, text.getvalue())
         self._cuts.clear()
         return rows
 
 
-def _cell(value: object) -> object:
+def as_text(value: object) -> object:
     """A spreadsheet would run text that starts like a formula."""
     is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
     return f"'{value}" if is_formula else value

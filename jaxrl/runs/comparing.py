@@ -50,7 +50,7 @@ def compare_with(
     if len(set(names)) < max(len(names), 2):
         raise UsageError("compare needs two or more entries, each named once.")
     episodes, seed = coerce("episodes", episodes, Count), coerce("seed", seed, Seed)
-    runs = {name: loading.member_settings(Path(name)) for name in names if _is_folder(name)}
+    runs = {name: loading.member_settings(Path(name)) for name in names if is_folder(name)}
     shared = _shared_env(runs, overrides)
     env = build.make_env(shared)
     known = heuristics(env)
@@ -70,7 +70,7 @@ def compare_with(
     return {"episodes": episodes, "baseline": names[0], "entries": compared}
 
 
-def _is_folder(name: str) -> bool:
+def is_folder(name: str) -> bool:
     return Path(name).is_dir() or len(Path(name).parts) > 1
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from PIL import ImageDraw, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 
 from jaxrl.core.agent import Agent
 from jaxrl.core.env import Env
@@ -42,13 +42,15 @@ def render(
     if isinstance(env, BraxEnv):
         path.write_text(env.to_html([moment.env_state for moment in moments]), "utf-8")
         return
-    frames = []
-    for moment in moments:
-        frame = ImageOps.expand(picture(env, moment.env_state, moment.obs), (0, 20, 0, 0), "white")
-        caption = f"step {moment.episode_length}   return {moment.episode_return:.1f}"
-        ImageDraw.Draw(frame).text((10, 4), caption, "black")
-        frames.append(frame)
-    frames[0].save(path, save_all=True, append_images=frames[1:], duration=1000 / fps, loop=0)
+    frames = (_frame(env, moment) for moment in moments)  # a cluster's take 4 MB each
+    next(frames).save(path, save_all=True, append_images=frames, duration=1000 / fps, loop=0)
+
+
+def _frame(env: Env, moment: Episodes) -> Image.Image:
+    frame = ImageOps.expand(picture(env, moment.env_state, moment.obs), (0, 20, 0, 0), "white")
+    caption = f"step {moment.episode_length}   return {moment.episode_return:.1f}"
+    ImageDraw.Draw(frame).text((10, 4), caption, "black")
+    return frame
 
 
 def _play(env: Env, policy: Policy, seed: int, steps: int) -> list[Episodes]:

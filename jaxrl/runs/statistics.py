@@ -21,16 +21,22 @@ def mean(values: ArrayLike) -> np.ndarray:
 
 
 def bootstrap_interval(
-    values: ArrayLike, statistic: Callable[[np.ndarray], np.ndarray]
+    values: ArrayLike, statistic: Callable[[np.ndarray], np.ndarray], block: int = 1
 ) -> np.ndarray:
-    """`[2, ...]` the 95% percentile interval, resampling the last axis. NaN for a lone value."""
+    """`[2, ...]` the 95% percentile interval, resampling the last axis.
+
+    Values that depend on their neighbours are drawn in circular runs of `block` (Politis and Romano
+    1992). The interval is NaN if there are not two such runs.
+    """
     values = np.asarray(values, float)
     size, rng = values.shape[-1], np.random.default_rng(0)
-    if size < 2:
+    if size < 2 * block:
         return np.full((2, *values.shape[:-1]), np.nan)
-    blocks = min(-(-_RESAMPLES * values.size // _MOST_VALUES_AT_ONCE), _RESAMPLES)
-    estimates = [
-        statistic(values[..., rng.integers(size, size=(_RESAMPLES // blocks, size))])
-        for _ in range(blocks)
-    ]
+    parts = min(-(-_RESAMPLES * values.size // _MOST_VALUES_AT_ONCE), _RESAMPLES)
+
+    def resampled() -> np.ndarray:
+        starts = rng.integers(size, size=(_RESAMPLES // parts, -(-size // block), 1))
+        return values[..., (starts + np.arange(block)).reshape(len(starts), -1)[:, :size] % size]
+
+    estimates = [statistic(resampled()) for _ in range(parts)]
     return np.quantile(np.concatenate(estimates, -1), [0.025, 0.975], axis=-1, method="nearest")

@@ -4,21 +4,6 @@ import sys
 
 import pytest
 
-from jaxrl.cli import main
-
-
-@pytest.fixture
-def jaxrl(capsys, tmp_path, monkeypatch):
-    """Run a command in this process: its exit code, standard output and standard error."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        with pytest.raises(SystemExit) as stop:
-            main([str(argument) for argument in arguments])
-        return stop.value.code, *capsys.readouterr()
-
-    return run
-
 
 def test_a_stored_config_reruns_the_experiment(jaxrl, finished, tmp_path):
     code, output, progress = jaxrl("train", finished.folder / "config.yaml", "--json")

@@ -21,6 +21,7 @@ RECIPES = {
     "ppo": lambda **settings: jaxrl.ppo(jaxrl.make("CartPole-v1"), **settings),
     "grpo": lambda **settings: jaxrl.grpo(jaxrl.make("cluster/deeprm"), **settings),
     "sac": lambda **settings: jaxrl.sac(jaxrl.make("Pendulum-v1"), **settings),
+    "es": lambda **settings: jaxrl.es(jaxrl.make("cluster/trace", count=16), **settings),
 }
 each_recipe = pytest.mark.parametrize("build", RECIPES.values(), ids=RECIPES)
 

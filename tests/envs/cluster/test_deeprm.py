@@ -120,3 +120,34 @@ def test_jobs_left_waiting_count_in_the_figures():
 def test_impossible_jobs_are_refused(jobs, message):
     with pytest.raises(UsageError, match=message):
         DeepRM().reset_to(*jobs)
+
+
+def test_a_stream_is_a_long_episode_of_the_same_jobs():
+    stream = DeepRM(ticks=None, load=1.4, backlog=5, drop_penalty=7.0, book_ahead=False)
+    sjf, ticks = heuristics(stream)["sjf"], 400
+
+    def play(env, begun):
+        def one_step(now, _):
+            state, result = env.step(KEY, now[0], act(sjf, now[1]))
+            return (state, result.obs), (state.tick, result.reward, result.info)
+
+        return jax.jit(lambda: jax.lax.scan(one_step, begun, None, ticks)[1])()
+
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(KEY, np.arange(ticks))
+    length, demand = map(np.squeeze, jax.vmap(lambda key: stream.draw_jobs(key, 1))(keys))
+    (arrives,) = np.nonzero(length)
+    finite = stream.replace(ticks=ticks)
+    whole = play(finite, finite.reset_to(arrives + 1, length[arrives], demand[arrives]))
+    endless = play(stream, stream.reset(KEY))
+    assert endless[0][-1] > 2 * len(stream.reset(KEY)[0].start)  # so rows were reused
+    assert endless[2]["dropped"][-1] > 0
+    jax.tree.map(lambda a, b: close(a, b, 1e-4), endless, whole)
+
+
+def test_without_booking_ahead_only_jobs_that_start_now_are_legal():
+    for book_ahead in (True, False):
+        env = DeepRM(book_ahead=book_ahead)
+        state, _ = env.reset_to([1, 2], [5, 1], [[8, 1], [5, 1]])
+        for action in [10, 0, 10]:
+            state, result = step(env, KEY, state, action)
+        assert result.obs["action_mask"][0] == book_ahead

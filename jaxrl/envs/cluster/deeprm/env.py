@@ -43,6 +43,7 @@ class DeepRM(Env):
         ticks: how long arrivals last; None for an endless stream.
         step_limit: where an episode is truncated; by default 8 × ticks, or never.
         drop_penalty: the cost of a job that finds the slots and the backlog full.
+        book_ahead: if false, only a job that can start now is legal.
     """
 
     load: Annotated[Scalar, Range(0, 1.9, open_low=True)] = 0.7
@@ -54,6 +55,7 @@ class DeepRM(Env):
     observation: Literal["compact", "image"] = "compact"
     step_limit: Count | None = None
     drop_penalty: NonNegative = 0.0
+    book_ahead: bool = True
 
     @property
     def max_steps(self) -> int | None:
@@ -129,7 +131,9 @@ class DeepRM(Env):
         in_system = state.in_system
         cost = jnp.sum(in_system * urgency(state.jobs.length))
         cost += self.drop_penalty * (state.ledger.dropped - dropped)
-        terminated = (state.tick >= self.ticks) & ~in_system.any() if self.ticks else jnp.bool_(False)
+        terminated = (
+            (state.tick >= self.ticks) & ~in_system.any() if self.ticks else jnp.bool_(False)
+        )
         cut = state.steps >= self.max_steps if self.max_steps else jnp.bool_(False)
         return state, Step(
             obs=self._observe(state),
@@ -151,7 +155,8 @@ class DeepRM(Env):
             np.asarray(column)[jobs] for column in (state.arrival, state.start, *state.jobs)
         )
         started, share = start != NONE, demand.mean(1) / self.capacity
-        start = np.where(started, start, int(state.tick))
+        end = min(int(state.tick), max(self.ticks or 0, int(state.ledger.makespan)))
+        start = np.where(started, start, end)
         return Schedule(np.arange(len(jobs)), arrival, start, length, share, started)
 
     def _begin(self, jobs: Jobs, stream: Array | None = None) -> tuple[DeepRMState, PyTree]:
@@ -183,9 +188,19 @@ class DeepRM(Env):
         rows = jnp.arange(self.horizon, dtype=jnp.int32)
         blocked = jnp.any(demand[:, None] > state.free, axis=-1)
         # The original never books the horizon's last row.
-        next_blocked = jax.lax.cummin(jnp.where(blocked, rows, self.horizon - 1), 1, reverse=True)
+        next_blocked = jnp.where(blocked, rows, self.horizon - 1)
+        if not self.book_ahead:
+            return jnp.where((next_blocked.min(1) >= length) & (length > 0), 0, NONE).astype(
+                jnp.int32
+            )
+        for reach in (1, 2, 4, 8):  # looks as far as the longest job, and is faster than cummin
+            later = jnp.pad(
+                next_blocked[:, reach:], [(0, 0), (0, reach)], constant_values=self.horizon - 1
+            )
+            next_blocked = jnp.minimum(next_blocked, later)
         fits = (next_blocked - rows >= length[:, None]) & (length[:, None] > 0)
-        return jnp.where(fits.any(1), fits.argmax(1), NONE).astype(jnp.int32)
+        earliest = jnp.min(jnp.where(fits, rows, self.horizon), axis=1)
+        return jnp.where(earliest < self.horizon, earliest, NONE)
 
     def _book(self, state: DeepRMState, chosen: Array) -> DeepRMState:
         slot = _first(chosen)

@@ -86,5 +86,5 @@ def check_own_jobs(env: "Cluster") -> None:
     fitting = np.all(peak[:, None] <= room[:, :, None] + TOLERANCE, axis=0).any(0)
     if not fitting.all():
         raise UsageError(
-            f"Job {fitting.argmin()} is larger than every machine: lower its usage or raise capacity."
+            f"Job {fitting.argmin()} is larger than every machine: lower usage or raise capacity."
         )

@@ -1,0 +1,47 @@
+"""Each side of a comparison runs in a process of its own, and a peer in its own environment."""
+
+import contextlib
+import json
+import subprocess
+import sys
+import venv
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+Worker = subprocess.Popen[str]
+
+
+def install(folder: Path, requirements: Sequence[str]) -> Path:
+    """The Python of a virtual environment that has these."""
+    python = folder / "bin" / "python"
+    if not python.exists():
+        venv.create(folder, with_pip=True)
+    subprocess.run([python, "-m", "pip", "install", "--quiet", *requirements], check=True)
+    return python
+
+
+def take_turns(commands: dict[str, Sequence[Any]], repeats: int) -> dict[str, dict[str, Any]]:
+    """Each side's first line of JSON and, as `runs`, its answer to each seed.
+
+    Only one side works at a time, and they swap who goes first.
+    """
+    with contextlib.ExitStack() as stack:
+        workers, results = {}, {}
+        for side, command in commands.items():
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+            workers[side] = stack.enter_context(subprocess.Popen(command, text=True, **pipes))
+            results[side] = _reply(workers[side]) | {"runs": []}
+        for seed in range(repeats):
+            for side in sorted(workers, reverse=seed % 2 == 1):
+                results[side]["runs"].append(_reply(workers[side], seed))
+    return results
+
+
+def _reply(process: Worker, request: int | None = None) -> dict[str, Any]:
+    if request is not None:
+        print(request, file=process.stdin, flush=True)
+    line = process.stdout.readline()
+    if not line:
+        sys.exit(f"{process.args} stopped; its error is above.")
+    return json.loads(line)

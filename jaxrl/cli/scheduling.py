@@ -1,0 +1,94 @@
+"""The command that replays jobs under several schedulers."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from jaxrl.cli.common import Json, Overrides, Seed, print_json, print_table, show_interval, working
+from jaxrl.core.errors import UsageError
+
+_COLUMNS = {
+    "avg_wait": "mean wait",
+    "p99_wait": "99% wait",
+    "max_wait": "worst wait",
+    "makespan": "makespan",
+    "utilisation": "utilisation",
+}
+_ONLY_IF_ANY = {"unstarted": "never started", "overflows": "queue was full"}
+
+
+def _option(description: str) -> Any:
+    return typer.Option(help=description, show_default=False)
+
+
+def schedule(
+    source: Annotated[str, typer.Argument(metavar="TRACE|ENV")],
+    overrides: Overrides = None,
+    policy: Annotated[
+        list[str] | None,
+        _option("A heuristic, a run or my.module:priority; several with commas. Default: all."),
+    ] = None,
+    backfill: Annotated[str | None, _option("none or easy; by default easy.")] = None,
+    protocol: Annotated[str | None, _option("standard, or RLScheduler's: committed.")] = None,
+    processors: Annotated[int | None, _option("The cluster's size, if not the trace's.")] = None,
+    start: Annotated[list[str] | None, _option("Each window's first job, from 0.")] = None,
+    count: Annotated[int | None, _option("The jobs in a window; by default all.")] = None,
+    stride: Annotated[int | None, _option("Slide the window to the end in such steps.")] = None,
+    episodes: Annotated[int | None, _option("An env's job sets; by default 32.")] = None,
+    seed: Seed = 1,
+    out: Annotated[Path | None, _option("A folder for each job's times, and plots.")] = None,
+    json: Json = False,
+) -> None:
+    """Replay a trace (SWF or CSV), or a cluster env's own jobs, under several schedulers.
+
+    \b
+    jaxrl schedule log.swf.gz --policy sjf,runs/a --count 1024 --stride 512 --out replay
+    jaxrl schedule cluster/deeprm env.load=1.1
+    """
+    flags = {"backfill": backfill, "protocol": protocol, "processors": processors, "count": count}
+    with working():
+        from jaxrl.runs import config, scheduling
+
+        words = [f"env.{word.removeprefix('env.')}" for word in overrides or []]
+        words += [f"env.{name}={str(x).lower()}" for name, x in flags.items() if x is not None]
+        settings = config.section(config.parse_overrides(words), "env")
+        own = {"stride": stride, "episodes": episodes, "seed": seed, "out": out}
+        own["start"] = start and [config.parse_value("--start", word) for word in _split(start)]
+        if flagged := [name for name in settings if name in (*own, "policy", "policies", "source")]:
+            raise UsageError(f"{flagged[0]} is no setting of the env. See `jaxrl schedule --help`.")
+        result = scheduling.schedule(source, _split(policy or []), **own, **settings)
+    if json:
+        print_json(result)
+    else:
+        _print(result)
+
+
+def _split(words: list[str]) -> list[str]:
+    parts = [
+        part for word in words for part in ([word] if Path(word).exists() else word.split(","))
+    ]
+    return [part.strip() for part in parts if part.strip()]
+
+
+def _print(result: dict[str, Any]) -> None:
+    windows, policies = len(result["bsld_by_window"]), result["policies"]
+    about = [f"{result['jobs'] / windows:,.0f} jobs", f"times in {result['time_unit']}"]
+    if windows > 1:
+        about[0] = f"{windows} {'windows' if 'starts' in result else 'job sets'} of {about[0]}"
+    if "protocol" in result:
+        about.insert(1, "{processors} processors, {protocol} protocol".format(**result))
+        about.insert(2, f"backfill {result['backfill']}")
+    print(", ".join(about))
+    columns = {"avg_bsld": "slowdown"}
+    if windows > 1:
+        columns["bsld_interval"] = "95% interval"
+    if windows > 1 and len(policies) > 1:
+        columns["bsld_difference_interval"] = f"minus {result['policy']}"
+    columns |= _COLUMNS
+    columns |= {k: v for k, v in _ONLY_IF_ANY.items() if any(x[k] for x in policies.values())}
+    rows = [
+        [label, *(show_interval(own[k]) if k.endswith("interval") else own[k] for k in columns)]
+        for label, own in policies.items()
+    ]
+    print_table(["policy", *columns.values()], rows)

@@ -1,0 +1,91 @@
+"""One window under each policy: a Gantt chart, and the cluster's use over time."""
+
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
+
+from jaxrl.envs.cluster import Schedule
+
+_MOST_ROWS = 1024
+_MOST_BINS = 300
+_WAITING, _RUNNING = "#f2b880", "#1f5fa8"
+_UNITS = {"days": 86_400, "hours": 3600, "minutes": 60}
+Schedules = dict[str, Schedule]
+
+
+def save(out: Path, result: dict[str, Any], schedules: Schedules) -> None:
+    title = Path(result["source"]).name
+    if "protocol" in result:
+        title += f", {result['protocol']} protocol, backfill {result['backfill']}"
+    with mpl.rc_context({"text.parse_math": False, "font.size": 9}):  # users' names stay text
+        for name, draw in (("gantt", _gantt), ("utilisation", _utilisation)):
+            figure = Figure(figsize=(9, 1 + 1.7 * len(schedules)), layout="constrained")
+            figure.suptitle(title)
+            draw(figure, schedules, result["time_unit"])
+            figure.savefig(out / f"{name}.png", dpi=150)
+
+
+def _clock(schedules: Schedules, rows: slice, unit: str) -> tuple[int, int, int, str]:
+    """The first and last times, and a unit that suits them with its name."""
+    submits = [time for one in schedules.values() for time in one.submit[rows].tolist()]
+    began = min(submits, default=0)
+    ended = max(np.max((s.start + s.run)[rows], initial=began + 1) for s in schedules.values())
+    fitting = [name for name, size in _UNITS.items() if ended - began > 3 * size]
+    name = fitting[0] if fitting and unit == "seconds" else unit
+    return int(began), int(ended), _UNITS.get(name, 1), f"{name} since the first submission"
+
+
+def _gantt(figure: Figure, schedules: Schedules, unit: str) -> None:
+    shown = slice(_MOST_ROWS)
+    began, _, scale, time_label = _clock(schedules, shown, unit)
+    panels = figure.subplots(len(schedules), sharex=True, squeeze=False)[:, 0]
+    for axes, (label, one) in zip(panels, schedules.items(), strict=True):
+        order = np.argsort(one.submit, kind="stable")[shown]
+        submit, start = (one.submit[order] - began) / scale, (one.start[order] - began) / scale
+        rows, run = np.arange(len(order)), (one.run * one.started)[order] / scale
+        thickness = np.clip(80 / max(len(rows), 1), 0.4, 8)
+        axes.hlines(rows, submit, start, _WAITING, linewidth=thickness)
+        axes.hlines(rows, start, start + run, _RUNNING, linewidth=thickness)
+        if one.machine is not None and len(rows) <= 16:
+            for row in rows[one.started[order]]:
+                text = f" machine {one.machine[order[row]]}"
+                axes.text(start[row] + run[row], row, text, va="center", fontsize=6)
+        axes.set_title(label, loc="left")
+        axes.set(ylim=(len(rows), -1), ylabel="job")
+        axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
+    cut = any(len(one.job) > _MOST_ROWS for one in schedules.values())
+    panels[-1].set_xlabel(time_label + (f"; the first {_MOST_ROWS:,} jobs" if cut else ""))
+    handles = [Patch(color=_WAITING, label="waiting"), Patch(color=_RUNNING, label="running")]
+    figure.legend(handles=handles, loc="outside lower center", ncols=2, frameon=False)
+
+
+def _utilisation(figure: Figure, schedules: Schedules, unit: str) -> None:
+    began, ended, scale, time_label = _clock(schedules, slice(None), unit)
+    edges = np.linspace(0, ended - began, min(ended - began, _MOST_BINS) + 1)
+    panels = figure.subplots(len(schedules), 2, sharex=True, sharey="col", squeeze=False)
+    for (left, right), (label, one) in zip(panels, schedules.items(), strict=True):
+        submit, start = one.submit - began, one.start - began
+        used = mean_load(start, start + one.run, one.started * one.share, edges)
+        left.stairs(100 * used, edges / scale, fill=True, color=_RUNNING)
+        queued = mean_load(submit, start, np.ones(len(start)), edges)
+        right.stairs(queued, edges / scale, fill=True, color=_WAITING)
+        left.set_title(label, loc="left")
+        left.set(ylabel="in use, %", ylim=(0, 102))
+        right.set(ylabel="jobs waiting")
+    for axes in panels[-1]:
+        axes.set_xlabel(time_label)
+
+
+def mean_load(
+    begin: np.ndarray, end: np.ndarray, weight: np.ndarray, edges: np.ndarray
+) -> np.ndarray:
+    """Between each pair of edges, the mean total weight of the spans that are open."""
+    times, changes = np.concatenate([[0], begin, end]), np.concatenate([[0], weight, -weight])
+    order = np.argsort(times, kind="stable")
+    area = np.append(0, np.cumsum(np.cumsum(changes[order])[:-1] * np.diff(times[order])))
+    return np.diff(np.interp(edges, times[order], area)) / np.diff(edges)
