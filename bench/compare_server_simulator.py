@@ -2,6 +2,7 @@
 
 Both sides have one core, the offline metric model, and random actions of which a fifth are ticks.
 Both build an observation on each step and reset finished episodes; jaxrl also builds the mask.
+Every episode has new jobs, drawn within the timed part; jaxrl draws them a batch at a time.
 """
 
 import argparse
@@ -18,8 +19,9 @@ import numpy as np
 import peers
 
 ENV = "ClusterScheduling-metric-offline-v1"
-# (machines, jobs): jaxrl's envs, and the steps of each env on jaxrl's side and on the other
-CASES = {(2, 10): (256, 8192, 16_384), (64, 256): (16, 8192, 2048)}
+STEPS = 16_384  # of each of jaxrl's envs
+# (machines, jobs): jaxrl's envs, its steps per batch of fresh episodes, and the other side's steps
+CASES = {(2, 10): (256, 64, 16_384), (64, 256): (16, 1024, 2048)}
 Side = Callable[[int], tuple[int, float]]  # from a seed to the steps taken and their seconds
 
 
@@ -34,32 +36,43 @@ def jaxrl_side(machines: int, jobs: int) -> Side:
     import jaxrl
 
     env = jaxrl.make(ENV, n_machines=machines, n_jobs=jobs, step_limit=10**9)
-    envs, steps, _ = CASES[machines, jobs]
+    envs, between_draws, _ = CASES[machines, jobs]
 
-    def one_step(now: Any, inputs: tuple[jax.Array, jax.Array]) -> tuple[Any, jax.Array]:
-        key, actions = inputs
-        states, step = jax.vmap(env.step, (None, 0, 0))(key, now[0], actions)
+    def draw(key: jax.Array) -> Any:
+        return jax.vmap(env.reset)(jax.random.split(key, envs))
 
-        def restart(now: Any) -> Any:
-            """The first env that has finished, with a fresh draw of jobs."""
-            (states, obs), done = now
-            fresh = env.reset(jax.random.fold_in(key, index := done.argmax()))
-            renewed = jax.tree.map(lambda old, new: old.at[index].set(new), (states, obs), fresh)
-            return renewed, done.at[index].set(False)
+    def stretch(now: Any, inputs: tuple[jax.Array, jax.Array]) -> tuple[Any, Any]:
+        """Steps in which each env that finishes takes the next of a batch of fresh episodes."""
+        key, fresh = inputs[0], draw(inputs[0])
 
-        after = (states, step.obs), step.terminated
-        return jax.lax.while_loop(lambda now: now[1].any(), restart, after)[0], step.reward.sum()
+        def restart(loop: Any) -> Any:
+            now, used, done = loop
+            index = done.argmax()
+            now = jax.tree.map(lambda old, new: old.at[index].set(new[used]), now, fresh)
+            return now, used + 1, done.at[index].set(False)
+
+        def one_step(sofar: Any, actions: jax.Array) -> tuple[Any, jax.Array]:
+            (states, _), used = sofar
+            states, step = jax.vmap(env.step, (None, 0, 0))(key, states, actions)
+            loop = (states, step.obs), used, step.terminated
+            return jax.lax.while_loop(lambda x: x[2].any(), restart, loop)[:2], step.reward.sum()
+
+        (now, used), rewards = jax.lax.scan(one_step, (now, 0), inputs[1])
+        return now, (used, rewards)
 
     @jax.jit
     def play(key: jax.Array, actions: jax.Array) -> Any:
-        begun = jax.vmap(env.reset)(jax.random.split(jax.random.fold_in(key, steps), envs))
-        return jax.lax.scan(one_step, begun, (jax.random.split(key, steps), actions))
+        keys = jax.random.split(key, 1 + len(actions))
+        return jax.lax.scan(stretch, draw(keys[0]), (keys[1:], actions))
 
     def run(seed: int) -> tuple[int, float]:
-        actions = jax.device_put(random_actions(seed, machines * jobs, (steps, envs)))
+        shape = -(-STEPS // between_draws), between_draws, envs
+        actions = jax.device_put(random_actions(seed, machines * jobs, shape))
         began = time.perf_counter()
-        jax.block_until_ready(play(jax.random.key(seed), actions))
-        return actions.size, time.perf_counter() - began
+        _, (used, _) = jax.block_until_ready(play(jax.random.key(seed), actions))
+        seconds = time.perf_counter() - began
+        assert used.max() <= envs, "An episode was played twice."
+        return actions.size, seconds
 
     return run
 
@@ -71,7 +84,7 @@ def original_side(machines: int, jobs: int) -> Side:
     import src.envs  # noqa: F401 (registers the ids)
 
     logging.disable()
-    env = gymnasium.make(ENV, n_machines=machines, n_jobs=jobs).unwrapped
+    env = gymnasium.make(ENV, n_machines=machines, n_jobs=jobs, disable_env_checker=True).unwrapped
 
     def run(seed: int) -> tuple[int, float]:
         flat = random_actions(seed, machines * jobs, (CASES[machines, jobs][2],)).tolist()

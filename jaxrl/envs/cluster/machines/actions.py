@@ -11,6 +11,8 @@ from jaxrl.envs.cluster.machines.state import NONE, ClusterState, Move
 if TYPE_CHECKING:
     from jaxrl.envs.cluster.machines.env import Cluster
 
+_MOST_ROWS_JOINED = 16
+
 
 class Flat:
     """`1 + m × J + j` places job j on machine m."""
@@ -33,7 +35,10 @@ class Flat:
 
     def mask(self, state: ClusterState, legal: Array) -> Array:
         """From the `[M, J]` legal placements."""
-        return jnp.concatenate([jnp.ones(1, bool), legal.ravel()])
+        # A CPU would go entry by entry if given padding (a constant first entry), or comparisons
+        # that are reshaped as they are made.
+        rows = legal if self.machines <= _MOST_ROWS_JOINED else [legal.ravel()]
+        return jnp.concatenate([state.tick[None] >= 0, *rows])
 
     def view(self, state: ClusterState) -> Array:
         """`[K, T, n]` the machines that are shown."""

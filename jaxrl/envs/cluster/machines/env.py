@@ -152,7 +152,7 @@ class Cluster(Env):
         """`[M, J]` the job is pending and fits."""
         if state.outlook is None:
             return fitting.fits(state.jobs.usage, state.free) & state.pending
-        return (state.outlook & 1).astype(bool) & state.pending
+        return fitting.legal(state.outlook)
 
     def reset(self, key: Array) -> tuple[ClusterState, PyTree]:
         jobs, capacity = workloads.episode_jobs(self, key), self.machine_capacity()
@@ -163,17 +163,18 @@ class Cluster(Env):
             free, jobs, nowhere, nowhere, zero, zero, cursor, None, Ledger.empty(), None
         )
         if self.arrival_rate is None:
-            state = state._replace(outlook=fitting.first_outlook(jobs.usage, free))
+            outlook = fitting.first_outlook(jobs.usage, free)
+            state = state._replace(outlook=outlook, shown_usage=self.unpack(jobs.usage))
         else:  # every row starts as a completed job of no size
             jobs, start = jax.tree.map(jnp.zeros_like, (jobs, nowhere))
             state = state._replace(jobs=jobs, start=start, stream=jax.random.key_data(key))
-        state = self._with_arrivals(state)
+        state = _with_legal_marked(self._with_arrivals(state))
         return state, self._observe(state)
 
     def step(self, key: Array, state: ClusterState, action: Array) -> tuple[ClusterState, Step]:
         move = self.controls.decode(state, jnp.asarray(action, jnp.int32))
         placed, accepted = self._place(state, move)
-        after = trees.where(move.ticks, self._tick(state), placed)
+        after = _with_legal_marked(trees.where(move.ticks, self._tick(state), placed))
         after = after._replace(cursor=move.cursor, steps=state.steps + 1)
         unfinished = jnp.sum(~after.completed)
         terminated = (unfinished == 0) & (self.arrival_rate is None)
@@ -263,3 +264,9 @@ class Cluster(Env):
         if self.observation == "compact":
             entries = views.compact(self, state, mask) | {FOR_HEURISTICS: entries}
         return entries | {"action_mask": mask}
+
+
+def _with_legal_marked(state: ClusterState) -> ClusterState:
+    if state.outlook is None:
+        return state
+    return state._replace(outlook=fitting.marked_outlook(state.outlook, state.pending))

@@ -1,8 +1,9 @@
 """Which job fits on which machine.
 
 Comparing every job with every machine on each step would cost more than all else on a large
-cluster. So there an *outlook* is kept: bit k of entry (m, j) says that job j fits machine m after
-k more ticks. A tick shifts the bits, and a placement renews one machine's row.
+cluster. So there an *outlook* is kept: bit 1 + k of entry (m, j) says that job j fits machine m
+after k more ticks. A tick shifts the bits, and a placement renews one machine's row. Bit 0 says
+that the job fits now and is pending, so that the mask is a plain copy.
 """
 
 import functools
@@ -39,14 +40,14 @@ def shift(free: Array, capacity: Array) -> Array:
 def first_outlook(usage: Array, free: Array) -> Array | None:
     """The outlook of empty machines, or None where comparing everything is as cheap."""
     _, ticks, machines = free.shape
-    if machines <= 2 * (ticks + 1) or ticks >= 32:
+    if machines <= 2 * (ticks + 1) or ticks > 30:
         return None
-    every_bit = 2 ** (ticks + 1) - 1
+    every_bit = 2 ** (ticks + 2) - 1
     return fits(usage, free) * np.min_scalar_type(every_bit).type(every_bit)
 
 
 def shifted_outlook(outlook: Array, ticks: int) -> Array:
-    return (outlook >> 1) | (outlook & outlook.dtype.type(1 << ticks))
+    return (outlook >> 1) | (outlook & outlook.dtype.type(2 << ticks))
 
 
 def outlook_row(usage: Array, free: Array, capacity: Array, dtype: np.dtype) -> Array:
@@ -54,4 +55,15 @@ def outlook_row(usage: Array, free: Array, capacity: Array, dtype: np.dtype) -> 
     ticks = free.shape[1]
     ahead = jnp.concatenate([free, jnp.broadcast_to(capacity[:, None], free.shape)], axis=1)
     fitting = fits(usage, jnp.stack([ahead[:, k : k + ticks] for k in range(ticks + 1)], -1))
-    return functools.reduce(operator.or_, (row.astype(dtype) << k for k, row in enumerate(fitting)))
+    bits = (row.astype(dtype) << k for k, row in enumerate(fitting, start=1))
+    return functools.reduce(operator.or_, bits)
+
+
+def marked_outlook(outlook: Array, pending: Array) -> Array:
+    """With bit 0 brought up to date."""
+    fitting = outlook >> 1
+    return (fitting << 1) | (fitting & pending)
+
+
+def legal(outlook: Array) -> Array:
+    return (outlook & 1).astype(bool)

@@ -32,6 +32,7 @@ class ClusterState(NamedTuple):
     outlook: Array | None  # [M, J] on a large cluster; see fitting.py
     ledger: Ledger
     stream: Array | None  # a key that gives each tick's arrivals, whatever the actions were
+    shown_usage: Array | None = None  # as observed, where it never changes: saves a transpose
 
     @property
     def pending(self) -> Array:

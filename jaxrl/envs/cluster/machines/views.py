@@ -31,10 +31,10 @@ def original_spaces(env: "Cluster") -> dict[str, spaces.Space]:
 
 
 def original(env: "Cluster", state: ClusterState) -> dict[str, Array]:
-    machines = env.unpack(env.controls.view(state))
+    machines, usage = env.unpack(env.controls.view(state)), state.shown_usage
     entries = {
         "machines": machines.reshape(env.kernel + env.shape) if env.kernel else machines,
-        "jobs_usage": env.unpack(state.jobs.usage),
+        "jobs_usage": env.unpack(state.jobs.usage) if usage is None else usage,
         "jobs_status": state.status,
         "current_tick": state.tick[None],
     }

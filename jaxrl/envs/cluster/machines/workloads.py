@@ -20,9 +20,9 @@ _LATEST_ARRIVAL = 10**9
 
 
 def episode_jobs(env: "Cluster", key: Array) -> Jobs:
-    usage_key, arrival_key = jax.random.split(key)
+    length_key, demand_key, arrival_key = jax.random.split(key, 3)
     if env.usage is None:
-        usage, length = _draw(env, usage_key)
+        usage, length = _draw(env, length_key, demand_key)
     else:
         usage = env.pack(env.usage)
         length = length_of(usage)
@@ -37,9 +37,8 @@ def episode_jobs(env: "Cluster", key: Array) -> Jobs:
     return Jobs(usage, length, arrival)
 
 
-def _draw(env: "Cluster", key: Array) -> tuple[Array, Array]:
+def _draw(env: "Cluster", length_key: Array, demand_key: Array) -> tuple[Array, Array]:
     """A fifth of the jobs last 10 to 15 ticks, the rest 1 to 3; none outlasts the look-ahead."""
-    length_key, demand_key = jax.random.split(key)
     order, share = jax.random.uniform(length_key, (2, env.n_jobs), jnp.float32)
     is_long = jnp.argsort(order) < env.n_jobs // 5
     length = jnp.where(is_long, 10 + 6 * share, 1 + 3 * share).astype(jnp.int32)
@@ -52,9 +51,9 @@ def with_stream_arrivals(env: "Cluster", state: ClusterState) -> ClusterState:
     """This tick's arrivals take the rows of completed jobs. Those that find none are dropped."""
     assert state.stream is not None
     assert env.arrival_rate is not None
-    count_key, jobs_key = jax.random.split(jax.random.fold_in(state.stream, state.tick))
+    count_key, *jobs_keys = jax.random.split(jax.random.fold_in(state.stream, state.tick), 3)
     count = jax.random.poisson(count_key, env.arrival_rate, dtype=jnp.int32)
-    usage, length = _draw(env, jobs_key)
+    usage, length = _draw(env, *jobs_keys)
     rank = jnp.cumsum(state.completed) - 1
     taken = state.completed & (rank < count)
     arrived = Jobs(usage[..., rank], length[rank], state.tick)
