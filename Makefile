@@ -21,8 +21,10 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.base  ## Speed beside Rejax, which gets a virtual environment of its own
+bench: $(VENV)/.base  ## Speed; each peer gets a virtual environment of its own
 	$(BIN)/python bench/compare_rejax.py
+	$(BIN)/python bench/compare_server_simulator.py
+	$(BIN)/python bench/trace_scaling.py
 
 $(VENV)/.base: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
