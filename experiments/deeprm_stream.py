@@ -17,6 +17,8 @@ from jaxrl.envs.cluster import heuristics, tetris
 # On episodes much shorter than this, starving long jobs pays.
 TRAINING = {"rollout_length": 4000, "num_envs": 64, "learning_rate": 0.03, "eval_episodes": 8}
 ITERATIONS = 250
+# Congestion is rare at the load itself, so a policy trained there drops jobs when it comes.
+EXTRA_LOAD = 0.05
 TETRIS_WEIGHTS = (0.001, 0.002, 0.003, 0.004, 0.005, 0.007, 0.01, 0.02)
 
 
@@ -48,7 +50,9 @@ def main() -> None:
     args = parser.parse_args()
     iterations, seeds, steps = (1, 1, 500) if args.quick else (ITERATIONS, args.seeds, 66_000)
 
-    env = jaxrl.make("cluster/deeprm", load=args.load, ticks=None, drop_penalty=50, book_ahead=False)
+    env = jaxrl.make(
+        "cluster/deeprm", load=args.load, ticks=None, drop_penalty=50, book_ahead=False
+    )
 
     def measure(policy: Any, key: int) -> dict[str, float]:
         figures = jaxrl.evaluate(env, policy, jax.random.key(key), 32, steps=steps).figures
@@ -56,9 +60,10 @@ def main() -> None:
         return {name: float(x.mean()) for name, x in figures.items()} | {"standard_error": error}
 
     budget = iterations * TRAINING["num_envs"] * TRAINING["rollout_length"]
+    busier = env.replace(load=args.load + EXTRA_LOAD)
     policies: dict[str, Any] = {}
     for seed in range(seeds):
-        run = jaxrl.run("es", env, seed=seed, out=args.out / str(seed), steps=budget, **TRAINING)
+        run = jaxrl.run("es", busier, seed=seed, out=args.out / str(seed), steps=budget, **TRAINING)
         policies[f"es, seed {seed}"] = run.policy
     weight = min(TETRIS_WEIGHTS, key=lambda w: measure(tetris(env, w), key=1)["slowdown"])
     policies[f"tetris, weight {weight}"] = tetris(env, weight)

@@ -50,6 +50,7 @@ def _unraisable(report: "sys.UnraisableHookArgs") -> None:
 
 def main(arguments: list[str] | None = None) -> None:
     """Exit with 2 after a user's mistake, and with 1 if the system or the training failed."""
+    logging.basicConfig(format="%(message)s")
     logging.getLogger("absl").setLevel(logging.ERROR)  # Orbax's notes on its own workings
     sys.unraisablehook = _unraisable
     try:

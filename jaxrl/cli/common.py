@@ -68,6 +68,10 @@ def print_json(result: Any) -> None:
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     table = Table(*columns, box=None, pad_edge=False, show_header=any(columns))
+    rows = list(rows)
+    for column, values in zip(table.columns, zip(*rows, strict=True), strict=False):
+        if any(columns) and all(isinstance(value, int | float) or value == "" for value in values):
+            column.justify = "right"
     for row in rows:
         table.add_row(*map(format_cell, row))
     # A pipe gets whole lines, however long.

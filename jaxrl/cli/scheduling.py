@@ -37,6 +37,7 @@ def schedule(
     stride: Annotated[int | None, _option("Slide the window to the end in such steps.")] = None,
     episodes: Annotated[int | None, _option("An env's job sets; by default 32.")] = None,
     seed: Seed = 1,
+    best: Annotated[bool, typer.Option("--best", help="Use each run's best weights.")] = False,
     out: Annotated[Path | None, _option("A folder for each job's times, and plots.")] = None,
     json: Json = False,
 ) -> None:
@@ -47,13 +48,21 @@ def schedule(
     jaxrl schedule cluster/deeprm env.load=1.1
     """
     flags = {"backfill": backfill, "protocol": protocol, "processors": processors, "count": count}
+    if bare := [word for word in overrides or [] if "=" not in word]:
+        raise UsageError(f"{bare[0]!r} is no name=value. Did you mean --policy {bare[0]}?")
     with working():
         from jaxrl.runs import config, scheduling
 
         words = [f"env.{word.removeprefix('env.')}" for word in overrides or []]
         words += [f"env.{name}={str(x).lower()}" for name, x in flags.items() if x is not None]
         settings = config.section(config.parse_overrides(words), "env")
-        own = {"stride": stride, "episodes": episodes, "seed": seed, "out": out}
+        own: dict[str, Any] = {
+            "stride": stride,
+            "episodes": episodes,
+            "seed": seed,
+            "best": best,
+            "out": out,
+        }
         own["start"] = start and [config.parse_value("--start", word) for word in _split(start)]
         if flagged := [name for name in settings if name in (*own, "policy", "policies", "source")]:
             raise UsageError(f"{flagged[0]} is no setting of the env. See `jaxrl schedule --help`.")
@@ -80,15 +89,22 @@ def _print(result: dict[str, Any]) -> None:
         about.insert(1, "{processors} processors, {protocol} protocol".format(**result))
         about.insert(2, f"backfill {result['backfill']}")
     print(", ".join(about))
-    columns = {"avg_bsld": "slowdown"}
+    columns = {"avg_bsld": "bounded slowdown" if "protocol" in result else "slowdown"}
     if windows > 1:
         columns["bsld_interval"] = "95% interval"
     if windows > 1 and len(policies) > 1:
-        columns["bsld_difference_interval"] = f"minus {result['policy']}"
+        columns["bsld_difference"] = f"minus {result['policy']}"
+        columns["bsld_difference_interval"] = "95% interval"
     columns |= _COLUMNS
     columns |= {k: v for k, v in _ONLY_IF_ANY.items() if any(x[k] for x in policies.values())}
-    rows = [
-        [label, *(show_interval(own[k]) if k.endswith("interval") else own[k] for k in columns)]
-        for label, own in policies.items()
-    ]
+
+    def cell(label: str, name: str) -> Any:
+        value = policies[label][name]
+        if label == result["policy"] and "difference" in name:
+            return ""
+        if name.endswith("interval"):
+            return show_interval(value)
+        return round(value) if value >= 1000 and "bsld" not in name else value
+
+    rows = [[label, *(cell(label, name) for name in columns)] for label in policies]
     print_table(["policy", *columns.values()], rows)

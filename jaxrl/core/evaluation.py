@@ -46,7 +46,7 @@ def evaluate(
         policy: a trained policy, or a bare agent such as a heuristic.
         greedy: take the most likely action, rather than sampling.
         steps: the most steps to count; needed if the env is endless.
-        warmup: steps to take and discard before counting.
+        warmup: steps to take before counting returns and lengths. Figures are the env's own.
     """
     if steps is None and env.max_steps is None:
         raise UsageError(

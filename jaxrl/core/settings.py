@@ -109,7 +109,10 @@ def _coerce_number(name: str, value: Any, kind: type) -> Any:
         return value.astype(float) if kind is float and value.dtype.kind != "f" else value
     if isinstance(value, Array) and kind is Array:
         return value
-    array = np.asarray(value)
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise UsageError(f"{name}={value!r} has rows of unequal lengths.") from None
     if kind is Array and array.dtype.kind in "biuf":
         return array.astype(jax.dtypes.canonicalize_dtype(array.dtype))
     if isinstance(value, numbers.Real | Array | np.ndarray) and array.dtype.kind in "iuf":

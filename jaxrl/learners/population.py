@@ -65,7 +65,8 @@ class Population(Learner):
             return last.result, last.terminated
 
         score_all = sharding.on_each_device(self.mesh, jax.vmap(score, out_axes=1), (0,), 1)
-        return state._replace(key=key), _as_trajectory(*score_all(members), members)
+        result, terminated = score_all(members)
+        return state._replace(key=key), _as_trajectory(result, terminated, members)
 
     def _start(self, state: LearnerState, key: Array) -> LearnerState:
         return state

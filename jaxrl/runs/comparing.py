@@ -13,12 +13,12 @@ from jaxrl.core.errors import UsageError, unknown_name
 from jaxrl.core.evaluation import Evaluation
 from jaxrl.core.settings import Count, coerce
 from jaxrl.envs import cluster
+from jaxrl.envs.registry import CLUSTERS
 from jaxrl.runs import build, loading, scoring, statistics
 from jaxrl.runs.config import Config, flatten
 from jaxrl.runs.resolve import Seed, override
 
-# It changes what a policy sees but not the episodes, so each run keeps its own.
-_VIEW = "env.observation"
+_CLUSTER_CONTROLS = ("two_step", "kernel", "pool", "fill", "zoom_out", "slots")
 
 
 def compare(
@@ -61,7 +61,7 @@ def compare_with(
     def score(name: str) -> Evaluation:
         if name not in runs:
             return scoring.score(shared, env, known[name], seed, episodes, greedy=True)
-        own = [setting for setting in runs[name] if setting.startswith("env.") and setting != _VIEW]
+        own = world_settings(runs[name])
         _, own_env, policy = loading.open_run(Path(name), None, best, overrides | shared, own)
         return scoring.score(shared, own_env, policy, seed, episodes, greedy=True)
 
@@ -81,11 +81,17 @@ def _shared_env(runs: dict[str, Config], overrides: Config) -> Config:
             f"Say which env to compare on, as env=NAME: {found or 'no run names one'}."
         )
     base, given = override(next(iter(runs.values()), {}), overrides)
-    return {
-        name: value
-        for name, value in (base | given).items()
-        if name.split(".")[0] in ("env", "eval_steps") and name != _VIEW
-    }
+    config = base | given
+    shared = {"env", "eval_steps", *world_settings(config)}
+    return {name: value for name, value in config.items() if name in shared}
+
+
+def world_settings(config: Config) -> list[str]:
+    """The env's settings that shape its episodes. Each run keeps those for how it sees and acts."""
+    env, own = config["env"], ["observation"]
+    if isinstance(env, str) and env in CLUSTERS and env != "cluster/deeprm":
+        own += _CLUSTER_CONTROLS
+    return [name for name in config if name.startswith("env.") and name[4:] not in own]
 
 
 def heuristics(env: Env) -> dict[str, Agent]:

@@ -69,6 +69,11 @@ def _continued(path: Path, stored: Config, config: Config, layers: list[Config])
     for name in stored | config:
         before, now = storable(stored.get(name)), storable(config.get(name))
         grows = name == "steps" and all(type(x) in (int, float) for x in (before, now))
+        if before != now and name == "env.jobs_checksum":
+            raise UsageError(
+                f"The jobs in the trace are not those that {path} trained on. Name a new folder; "
+                f"init_from={path} keeps the weights."
+            )
         if before != now and name not in _MAY_CHANGE and not (grows and now > before):
             raise UsageError(
                 f"{path} holds a run with {name}={show(before)}, not {name}={show(now)}; only "

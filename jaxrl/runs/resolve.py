@@ -146,8 +146,9 @@ def with_env_defaults(config: Config, env: Env) -> Config:
     """The config with every setting of a built-in env spelled out."""
     if isinstance(config["env"], str) and ":" not in config["env"]:
         unswept = {k: v for k, v in _by_name(env).items() if f"sweep.{k}" not in config}
-        # A file is stored by its whole path, so that the run loads from any folder.
-        files = {k: v for k, v in unswept.items() if k == "env.trace"}
+        # A file is stored by its whole path, so that the run loads from any folder, and its
+        # checksum as it is now, so that a resumed run notices a change.
+        files = {k: v for k, v in unswept.items() if k in ("env.trace", "env.jobs_checksum")}
         return {"learner": config["learner"]} | unswept | config | files
     return config
 

@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from jaxrl.envs.cluster import Schedule
 
-_MOST_ROWS = 1024
+_MOST_ROWS = 256
 _MOST_BINS = 300
 _WAITING, _RUNNING = "#f2b880", "#1f5fa8"
 _UNITS = {"days": 86_400, "hours": 3600, "minutes": 60}
@@ -56,7 +56,8 @@ def _gantt(figure: Figure, schedules: Schedules, unit: str) -> None:
                 text = f" machine {one.machine[order[row]]}"
                 axes.text(start[row] + run[row], row, text, va="center", fontsize=6)
         axes.set_title(label, loc="left")
-        axes.set(ylim=(len(rows), -1), ylabel="job")
+        axes.set(ylim=(1.02 * len(rows), -1 - 0.02 * len(rows)), ylabel="job, by submit time")
+        axes.margins(x=0.08)
         axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
     cut = any(len(one.job) > _MOST_ROWS for one in schedules.values())
     panels[-1].set_xlabel(time_label + (f"; the first {_MOST_ROWS:,} jobs" if cut else ""))

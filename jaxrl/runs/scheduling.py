@@ -23,7 +23,7 @@ from jaxrl.envs.cluster import Schedule, Trace, TraceReplay
 from jaxrl.envs.cluster.traces.env import as_trace
 from jaxrl.envs.registry import CLUSTERS, import_object
 from jaxrl.runs import loading, schedule_files, statistics
-from jaxrl.runs.comparing import is_folder
+from jaxrl.runs.comparing import heuristics, is_folder, world_settings
 from jaxrl.runs.config import Config, section
 from jaxrl.runs.program import episodes_key
 from jaxrl.runs.resolve import Seed
@@ -32,8 +32,6 @@ Source = str | os.PathLike[Any] | Trace
 _TRACE = "cluster/trace"
 _EPISODES = 32
 _MOST_JOBS_KEPT = 10**8
-# How a run sees and acts. It keeps these, which leave the jobs and the rules as they are.
-_VIEW = ("observation", "two_step", "kernel", "pool", "fill", "zoom_out")
 _RULES = ("protocol", "backfill")
 
 
@@ -46,6 +44,7 @@ def schedule(
     stride: Count | None = None,
     episodes: Count | None = None,
     seed: Seed = 1,
+    best: bool = False,
     out: str | os.PathLike[Any] | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
@@ -58,6 +57,7 @@ def schedule(
         start, stride: for a trace, the position of each window, or the first and the step between
             sliding ones.
         episodes, seed: for other envs, how many job sets to draw, and which.
+        best: use each run's best weights rather than its last.
         out: a folder for `schedule.json`, `schedule.csv`, `gantt.png` and `utilisation.png`.
         **settings: the env's, such as `count`, `backfill` or `load`. `count` is all jobs by
             default; a trace's rules, and any other env's settings, default to the first run's.
@@ -71,16 +71,15 @@ def schedule(
     firsts = _windows(envs.make(name, **settings), start, stride, episodes)
     settings |= {"start": firsts[0]} if firsts else {}
     env = envs.make(name, **settings)
-    known = cluster.heuristics(env)
-    if not (entries := entries or dict(known)):
+    if not (entries := entries or dict(cluster.heuristics(env))):
         raise UsageError("No heuristic works under dilation: name a trained run as the policy.")
     if out is not None:
         schedule_files.check_folder(Path(out), getattr(env, "trace", None))
 
     def prepared(label: str) -> tuple[Env, Policy | Agent]:
         if label in runs:
-            return _run_on(Path(entries[label]), runs[label], settings)
-        return env, _agent(entries[label], env, known)
+            return _run_on(Path(entries[label]), runs[label], settings, best)
+        return env, _agent(entries[label], env, heuristics(env))
 
     schedules = {
         label: cluster.replay(own, policy, firsts)
@@ -89,8 +88,10 @@ def schedule(
         for label, (own, policy) in {label: prepared(label) for label in entries}.items()
     }
     result = _report(env, name, firsts, schedules)
+    trace = as_trace(settings["trace"], settings.get("processors")) if firsts else None
+    if trace is not None:
+        result |= {"dropped": dict(trace.dropped), "without_estimate": trace.without_estimate}
     if out is not None:
-        trace = as_trace(settings["trace"], settings.get("processors")) if firsts else None
         schedule_files.write(Path(out), result, schedules, trace)
     return result
 
@@ -112,13 +113,18 @@ def _shared_env(source: Source, runs: dict[str, Config], given: Config) -> tuple
     is_env = isinstance(source, str) and source in CLUSTERS
     if not is_env and re.fullmatch(r"cluster/\w+", str(source)) and not Path(str(source)).exists():
         raise unknown_name("cluster env", source, CLUSTERS)
+    if f"cluster/{source}" in CLUSTERS and not Path(str(source)).exists():
+        raise UsageError(f"There is no file {source}. Did you mean cluster/{source}?")
     name = str(source) if is_env else _TRACE
+    if name != _TRACE and (ruled := [rule for rule in _RULES if rule in given]):
+        raise UsageError(f"{ruled[0]} is a rule for traces, and {name} is none.")
     for label, config in runs.items():
         if config["env"] != name:
             raise UsageError(f"{label} was trained on {config['env']}, but this is {name}.")
-    first = section(next(iter(runs.values()), {}), "env")
+    stored = next(iter(runs.values()), {"env": name})
+    first = section({setting: stored[setting] for setting in world_settings(stored)}, "env")
     if name != _TRACE:
-        return name, {k: v for k, v in first.items() if k not in _VIEW} | given
+        return name, first | given
     rules = {k: v for k, v in first.items() if k in _RULES}
     return name, {"trace": None if is_env else source, "count": None} | rules | given
 
@@ -150,11 +156,9 @@ def _windows(
     return firsts
 
 
-def _run_on(path: Path, stored: Config, settings: Config) -> tuple[Env, Policy]:
-    kept = (*_VIEW, "slots") if stored["env"] == _TRACE else _VIEW
-    without = [f"env.{name}" for name in section(stored, "env") if name not in kept]
+def _run_on(path: Path, stored: Config, settings: Config, best: bool) -> tuple[Env, Policy]:
     overrides = {f"env.{name}": value for name, value in settings.items()}
-    return loading.open_run(path, None, False, overrides, without)[1:]
+    return loading.open_run(path, None, best, overrides, world_settings(stored))[1:]
 
 
 def _agent(entry: Any, env: Env, known: dict[str, Agent]) -> Policy | Agent:
@@ -167,7 +171,7 @@ def _agent(entry: Any, env: Env, known: dict[str, Agent]) -> Policy | Agent:
         return found
     if not (callable(found) and isinstance(env, TraceReplay)):
         raise UsageError(f"{entry!r} must be an agent, a policy, or a trace's priority function.")
-    return cluster.by_priority(env, found)
+    return cluster.by_priority(found)
 
 
 def _episodes(env: Any, policy: Policy | Agent, seed: int, episodes: int) -> list[Schedule]:

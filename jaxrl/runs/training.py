@@ -1,5 +1,6 @@
 """Start or continue one run."""
 
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ import jax
 from jaxrl.core.env import Env
 from jaxrl.core.errors import UsageError
 from jaxrl.core.policy import Policy
+from jaxrl.envs.cluster.machines.env import Cluster
 from jaxrl.runs import build, folder, loading
 from jaxrl.runs.callbacks import Callback
 from jaxrl.runs.checkpoints import Checkpoints
@@ -64,6 +66,10 @@ def train(
         raise UsageError("This config describes a sweep: run it with `jaxrl sweep` or jaxrl.sweep.")
     env = build.make_env(config)
     config = with_env_defaults(config, env)
+    if isinstance(env, Cluster) and env.reward == "placement":
+        logging.getLogger("jaxrl").warning(
+            "Every finished episode earns the same placement reward. Try env.reward=slowdown."
+        )
     with folder.claimed(out, config) as path:
         config = continuing(path, config, layers)
         layout = Layout(count_devices(Options.of(config).devices, usual=1))

@@ -31,6 +31,7 @@ def test_figures_times_and_plots_of_a_trace(jaxrl):
     close(result["avg_bsld"], np.mean(1 + waits / [100, 50, 10, 20]))
     close([result[k] for k in ("avg_wait", "max_wait", "makespan")], [waits.mean(), 129, 180])
     assert [own["max_wait"] for own in result["policies"].values()] == [129, 168]
+    assert (result["dropped"], result["without_estimate"]) == ({}, 4)
     rows = list(csv.DictReader(Path("o/schedule.csv").read_text().splitlines()))
     starts = [(row["job"], row["start"]) for row in rows[:4]]
     assert starts == [("a", "100"), ("'=b", "230"), ("c", "200"), ("d", "210")]
@@ -55,6 +56,13 @@ def test_a_run_brings_its_rules_to_another_trace_and_overflows_are_shown(jaxrl):
     assert "5 processors, standard protocol, backfill none" in table
     assert "queue was full" in table
     assert "trained on cluster/trace" in jaxrl("schedule", "cluster/metric", "--policy=r")[2]
+
+
+def test_a_run_does_not_resume_on_changed_jobs(jaxrl):
+    settings = "env.trace=jobs.csv env.processors=4 env.count=3 steps=1 num_envs=2 population=2"
+    assert jaxrl("train", "es", "cluster/trace", *settings.split(), "--out=r")[0] == 0
+    Path("jobs.csv").write_text(JOBS.replace("101,50", "101,500"))
+    assert "not those that r trained on" in jaxrl("train", "r/config.yaml", "--out=r")[2]
 
 
 def test_an_envs_own_jobs_are_those_that_compare_plays():
@@ -84,6 +92,10 @@ MISTAKES = {
     "jobs.csv --processors 4 --stride 1": "count=",
     "jobs.csv --processors 4 --policy sfj": "Did you mean 'sjf'",
     "jobs.csv --processors 4 --out jobs.csv": "is a file",
+    "jobs.csv sjf": "--policy sjf",
+    "jobs.csv --processors 4 --policy math:log": "with jax.numpy",
+    "deeprm": "cluster/deeprm",
+    "cluster/deeprm --backfill easy": "rule for traces",
     "cluster/metrc": "Did you mean 'cluster/metric'",
     "cluster/deeprm ticks=null": "endless",
     "cluster/deeprm --start 3": "windows of a trace",

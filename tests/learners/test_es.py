@@ -47,7 +47,7 @@ def test_a_controllers_gain_is_found_for_each_env_of_a_sweep(key):
 def test_a_heuristics_weight_is_turned_round(key):
     run = np.random.default_rng(0).integers(10, 500, 200)
     env = trace_replay(Trace.of(np.arange(200), run, np.ones(200), processors=1), count=8, slots=8)
-    longest_first = by_priority(env, lambda jobs, weight: weight * jobs.estimate, weight=-0.05)
+    longest_first = by_priority(lambda jobs, weight: weight * jobs.estimate, weight=-0.05)
     learner = jaxrl.es(env, agent=longest_first, steps=8 * 24 * 20, num_envs=8, population=8)
     policy = learner.policy(jax.jit(learner.train)(key)[0])
     found, best = (jaxrl.evaluate(env, p, key, 8).returns for p in (policy, heuristics(env)["sjf"]))

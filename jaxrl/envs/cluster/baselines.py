@@ -16,4 +16,4 @@ def heuristics(env: Env) -> dict[str, Agent]:
         return for_deeprm.heuristics(env)
     if isinstance(env, Cluster):
         return for_machines.heuristics(env)
-    return priorities.heuristics(env) if isinstance(env, TraceReplay) else {}
+    return priorities.heuristics() if isinstance(env, TraceReplay) else {}

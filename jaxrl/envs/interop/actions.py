@@ -17,7 +17,10 @@ def as_declared(space: Any, action: Any, xp: Any) -> PyTree:
         if not isinstance(action, Mapping) or set(action) != set(space):
             raise UsageError(f"action={action!r} must be a dict with the keys {list(space)}.")
         return {name: as_declared(part, action[name], xp) for name, part in space.items()}
-    array = xp.asarray(action)
+    try:
+        array = xp.asarray(action)
+    except (TypeError, ValueError):
+        raise UsageError(f"action={action!r} is no member of {space}.") from None
     if array.size != math.prod(space.shape):
         raise UsageError(f"The action has shape {array.shape}, but {space} needs {space.shape}.")
     return array.reshape(space.shape).astype(jax.dtypes.canonicalize_dtype(space.dtype))

@@ -82,7 +82,9 @@ def test_capacity_masks_and_every_job_once(env):
                 placements += len(moved)
             waiting = np.sum((after.start < 0) & (after.jobs.arrival <= after.tick))
             assert after.ledger.arrived == placements + waiting + step.info["dropped"]
-            total += step.reward
+            total += step.reward * step.duration
+            allowed = 8 * env.controls.steps_per_placement
+            assert action == 0 or step.reward == -env.n_jobs * (after.stalled > allowed)
             if step.terminated:
                 break
         if env.arrival_rate:
@@ -131,7 +133,24 @@ def test_two_halves_share_a_machine_and_an_idle_episode_is_truncated():
         state, result = step(KEY, state, action)
     assert state.start.tolist() == [0, 0, -1]
     assert (result.truncated, result.terminated, result.info["unfinished"]) == (True, False, 1)
-    close(result.info["wait"], 2 / 3)
+    close([result.info["wait"], env.schedule(state).wait.mean()], [(2 + 2) / 3] * 2)
+
+
+def test_jobs_that_fill_a_machine_fit_in_any_unit():
+    env = SingleSlot(n_machines=1, usage=[25.6] * 10, capacity=256)
+    assert jaxrl.evaluate(env, heuristics(env)["fcfs"], KEY, 1).figures["makespan"] == 1
+
+
+@pytest.mark.parametrize("settings", [{}, {"offline": False}, {"kernel": (2, 2), "pool": "max"}])
+def test_stopping_the_clock_is_worse_than_playing_at_random(settings):
+    env = Metric(n_machines=5, **settings)
+    staller = jaxrl.agents.stateless(lambda inputs: {"action": jnp.int32(1)})
+    stalled, played = (
+        jaxrl.evaluate(env, agent, KEY, 8, steps=100)
+        for agent in (staller, jaxrl.agents.random_agent(env.action_space))
+    )
+    assert stalled.returns.mean() < played.returns.mean()
+    assert stalled.figures["slowdown"].mean() > played.figures["slowdown"].mean()
 
 
 def test_workloads_have_the_stated_distributions():
@@ -177,6 +196,9 @@ def test_the_env_checker_passes(env):
         ({"arrival": [0, 1]}, "n_jobs=10"),
         ({"capacity": [1, 1, 1]}, "2 machines"),
         ({"kernel": [2, 2]}, "pool="),
+        ({"pool": "max"}, "kernel="),
+        ({"capacity": 0.5}, "drawn job"),
+        ({"usage": [[[0.5, 0.5]], [[0.5]]]}, "unequal lengths"),
         ({"n_machine": 3}, "Did you mean 'n_machines'"),
     ],
 )

@@ -8,7 +8,7 @@ import pytest
 
 from jaxrl import UsageError
 from jaxrl.envs.cluster.traces import text
-from jaxrl.envs.cluster.traces.reading import read_trace
+from jaxrl.envs.cluster.traces.reading import Trace, read_trace
 
 
 def swf_line(job, submit, run, allocated, requested=-1, estimate=-1):
@@ -307,3 +307,10 @@ def test_damaged_files_raise_only_usage_errors(tmp_path):
             assert min(trace.run.min(), trace.size.min(), trace.estimate.min()) >= 1
             assert np.all(np.diff(trace.submit) >= 0)
     assert 100 < sum(outcomes) < 1400
+
+
+def test_columns_may_be_numpy_dates_and_durations(caplog):
+    submit = np.array(["2024-03-01T00:00", "2024-03-01T00:02", "NaT"], "datetime64[ns]")
+    trace = Trace.of(submit, np.array([1, 2, 3], "timedelta64[m]"), [1, 1, 1], processors=1)
+    assert (np.diff(trace.submit).tolist(), trace.run.tolist()) == ([120], [60, 120])
+    assert "dropped 1 of 3 jobs: 1 with no submit time" in caplog.text

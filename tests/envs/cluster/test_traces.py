@@ -125,7 +125,7 @@ def test_epoch_seconds_and_a_priority_of_ones_own():
     trace, epoch = busy_trace(2), 4_000_000_001
     moved = Trace.of(trace.submit + epoch, trace.run, trace.size, trace.estimate, processors=8)
     env = trace_replay(moved, count=None)
-    (schedule,) = replay(env, by_priority(env, lambda jobs, power: jobs.estimate**power, power=2))
+    (schedule,) = replay(env, by_priority(lambda jobs, power: jobs.estimate**power, power=2))
     assert (schedule.start - epoch).tolist() == shortest_first_second_by_second(trace, easy=True)
 
 

@@ -83,7 +83,7 @@ class TwoStep(Flat):
         return jnp.concatenate([jnp.ones(1, bool), jobs, machines])
 
     def candidates(self, state: ClusterState) -> tuple[Array, Array]:
-        job = jnp.append(jnp.arange(self.jobs), jnp.full(self.machines, state.cursor))
+        job = jnp.append(jnp.arange(self.jobs), jnp.full(self.machines, jnp.asarray(state.cursor)))
         shown = jnp.append(jnp.full(self.jobs, NONE), jnp.arange(self.machines))
         return _after_tick(job), _after_tick(shown)
 
@@ -91,7 +91,7 @@ class TwoStep(Flat):
         return {"chosen_job": spaces.Box(0, 1, (self.jobs,), bool)}
 
     def show_cursor(self, state: ClusterState) -> dict[str, Array]:
-        return {"chosen_job": jnp.arange(self.jobs) == state.cursor}
+        return {"chosen_job": jnp.arange(self.jobs) == jnp.asarray(state.cursor)}
 
 
 def _after_tick(indices: Array) -> Array:

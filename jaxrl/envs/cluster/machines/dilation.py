@@ -1,6 +1,7 @@
 """Choose among many machines by zooming into a pyramid of pooled blocks."""
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import jax
@@ -15,7 +16,7 @@ from jaxrl.envs.cluster.machines.state import NONE, ClusterState, Move
 if TYPE_CHECKING:
     from jaxrl.envs.cluster.machines.env import Cluster
 
-_POOLS = {"mean": jnp.mean, "max": jnp.max, "min": jnp.min}
+_POOLS: dict[str, Callable[..., Array]] = {"mean": jnp.mean, "max": jnp.max, "min": jnp.min}
 
 
 def grid(machines: int) -> tuple[int, int]:

@@ -15,8 +15,8 @@ from jaxrl.core.env import FOR_HEURISTICS, Env, Step
 from jaxrl.core.errors import UsageError
 from jaxrl.core.settings import Count, NonNegative, Positive, Range, Scalar, is_traced
 from jaxrl.core.struct import PyTree
-from jaxrl.envs.cluster.ledger import Ledger, urgency
-from jaxrl.envs.cluster.machines import fitting, picture, views, workloads
+from jaxrl.envs.cluster.ledger import Ledger
+from jaxrl.envs.cluster.machines import costs, fitting, picture, views, workloads
 from jaxrl.envs.cluster.machines.actions import Flat, TwoStep
 from jaxrl.envs.cluster.machines.dilation import Dilation
 from jaxrl.envs.cluster.machines.state import NONE, ClusterState, Move
@@ -70,20 +70,18 @@ class Cluster(Env):
                 shape = np.shape(self.usage)
                 raise UsageError(f"usage must have the shape [{', '.join(names)}], not {shape}.")
             vars(self).update(zip(names, np.shape(self.usage), strict=True))
-        if np.shape(self.capacity) not in (
-            (),
-            (self.n_machines,),
-            (self.n_machines, self.resources),
-        ):
+        given = () if self.capacity is None else np.shape(self.capacity)
+        if given not in ((), (self.n_machines,), (self.n_machines, self.resources)):
             raise UsageError(
-                f"capacity has shape {np.shape(self.capacity)}, but there are {self.n_machines} "
+                f"capacity has shape {given}, but there are {self.n_machines} "
                 f"machines with {self.resources} resources each."
             )
-        if self.kernel is not None and (len(self.kernel) != 2 or not self.pool or self.two_step):
+        dilated = self.kernel is not None or self.pool is not None
+        if dilated and (len(self.kernel or ()) != 2 or not self.pool or self.two_step):
             raise UsageError(
                 "Dilation needs kernel=[kx,ky], pool=mean, max or min, and no two_step."
             )
-        workloads.check_own_jobs(self)
+        workloads.check_jobs(self)
         latest = self.poisson_lambda if self.arrival is None else self.arrival
         allowance = 0 if is_traced(latest) else 2 * float(np.max(latest))
         vars(self)["arrival_ticks"] = 100 * (1 + math.floor(min(allowance, 2**30) / 100))
@@ -151,7 +149,9 @@ class Cluster(Env):
     def legal_placements(self, state: ClusterState) -> Array:
         """`[M, J]` the job is pending and fits."""
         if state.outlook is None:
-            return fitting.fits(state.jobs.usage, state.free) & state.pending
+            return (
+                fitting.fits(state.jobs.usage, state.free, self.machine_capacity()) & state.pending
+            )
         return fitting.legal(state.outlook)
 
     def reset(self, key: Array) -> tuple[ClusterState, PyTree]:
@@ -160,7 +160,7 @@ class Cluster(Env):
         nowhere, zero = jnp.full(self.n_jobs, NONE, jnp.int32), jnp.int32(0)
         cursor = self.controls.first_cursor()
         state = ClusterState(
-            free, jobs, nowhere, nowhere, zero, zero, cursor, None, Ledger.empty(), None
+            free, jobs, nowhere, nowhere, zero, zero, zero, cursor, None, Ledger.empty(), None
         )
         if self.arrival_rate is None:
             outlook = fitting.first_outlook(jobs.usage, free)
@@ -175,17 +175,18 @@ class Cluster(Env):
         move = self.controls.decode(state, jnp.asarray(action, jnp.int32))
         placed, accepted = self._place(state, move)
         after = _with_legal_marked(trees.where(move.ticks, self._tick(state), placed))
-        after = after._replace(cursor=move.cursor, steps=state.steps + 1)
+        stalled = jnp.where(accepted, 0, state.stalled + ~move.ticks)
+        after = after._replace(cursor=move.cursor, steps=state.steps + 1, stalled=stalled)
         unfinished = jnp.sum(~after.completed)
         terminated = (unfinished == 0) & (self.arrival_rate is None)
-        reward = accepted if self.reward == "placement" else move.ticks * -self._cost(state, after)
         cut = after.steps >= self.max_steps if self.max_steps else jnp.bool_(False)
+        reward = accepted if self.reward == "placement" else -costs.of(self, state, after)
         return after, Step(
             obs=self._observe(after),
             reward=jnp.asarray(reward, jnp.float32),
             terminated=terminated,
             truncated=cut & ~terminated,
-            info=after.ledger.figures(unfinished),
+            info=costs.final_ledger(self, after).figures(unfinished),
             duration=move.ticks.astype(jnp.float32),
         )
 
@@ -197,7 +198,7 @@ class Cluster(Env):
         """The jobs of an episode that is not endless."""
         usage, length, arrival = map(np.asarray, state.jobs)
         started = np.asarray(state.start) != NONE
-        start = np.where(started, state.start, np.maximum(int(state.tick), arrival))
+        start = np.where(started, state.start, int(costs.latest_start(state)))
         share = usage.sum((0, 1)) / length / float(self.machine_capacity().sum())
         jobs = np.arange(self.n_jobs)
         return Schedule(jobs, arrival, start, length, share, started, np.asarray(state.machine))
@@ -214,11 +215,11 @@ class Cluster(Env):
         )
         usage = state.jobs.usage.at[..., move.job].get(mode="clip")
         free = state.free.at[..., move.machine].get(mode="clip")
+        capacity = self.machine_capacity().at[:, move.machine].get(mode="clip")
         accepted = move.places & jnp.any(job & state.pending)
-        accepted &= fitting.fits(usage[..., None], free[..., None])[0, 0]
+        accepted &= fitting.fits(usage[..., None], free[..., None], capacity[:, None])[0, 0]
         job, machine, free = job & accepted, machine & accepted, fitting.take(free, usage)
         if state.outlook is not None:
-            capacity = self.machine_capacity().at[:, move.machine].get(mode="clip")
             row = fitting.outlook_row(state.jobs.usage, free, capacity, state.outlook.dtype)
             state = state._replace(outlook=jnp.where(machine[:, None], row, state.outlook))
         return state._replace(
@@ -229,7 +230,7 @@ class Cluster(Env):
 
     def _tick(self, state: ClusterState) -> ClusterState:
         ledger = state.ledger.after_tick(
-            state.tick, state.pending, state.running, state.jobs.length, self._used(state)
+            state.tick, state.pending, state.running, state.jobs.length, costs.used(self, state)
         )
         if state.outlook is not None:
             state = state._replace(outlook=fitting.shifted_outlook(state.outlook, self.ticks_ahead))
@@ -241,22 +242,6 @@ class Cluster(Env):
             return workloads.with_stream_arrivals(self, state)
         arrived = jnp.sum(state.jobs.arrival <= state.tick, dtype=jnp.int32)
         return state._replace(ledger=state.ledger._replace(arrived=arrived))
-
-    def _used(self, state: ClusterState) -> Array:
-        free = state.free[:, 0].sum(dtype=jnp.float32)
-        return 1 - free / jnp.maximum(self.machine_capacity().sum(dtype=jnp.float32), 1e-9)
-
-    def _cost(self, state: ClusterState, after: ClusterState) -> Array:
-        """Of the tick that `state` is about to end."""
-        present = state.pending | state.running
-        costs = {
-            "slowdown": jnp.sum(present * urgency(state.jobs.length)),
-            "waiting": state.pending.sum(),
-            "completion": present.sum(),
-            "utilisation": 1 - self._used(state),
-        }
-        dropped = after.ledger.dropped - state.ledger.dropped
-        return costs[self.reward] + self.drop_penalty * dropped
 
     def _observe(self, state: ClusterState) -> PyTree:
         mask = self.controls.mask(state, self.legal_placements(state))

@@ -14,14 +14,14 @@ import numpy as np
 from jax import Array
 
 # Two jobs that fill a machine exactly must fit, though float32 rounds their sum.
-TOLERANCE = 1e-6
+TOLERANCE = 1e-6  # of the capacity
 _MOST_UNROLLED = 128
 
 
-def fits(usage: Array, free: Array) -> Array:
-    """`[M, J]` from `[K, T, J]` usage and `[K, T, M]` free amounts."""
-    usage, free = usage.reshape(-1, 1, usage.shape[-1]), free.reshape(-1, free.shape[-1], 1)
-    room = free if free.dtype == bool else free + TOLERANCE
+def fits(usage: Array, free: Array, capacity: Array) -> Array:
+    """`[M, J]` from `[K, T, J]` usage, `[K, T, M]` free amounts and `[K, M]` capacity."""
+    room = free if free.dtype == bool else free + TOLERANCE * capacity[:, None]
+    usage, room = usage.reshape(-1, 1, usage.shape[-1]), room.reshape(-1, room.shape[-1], 1)
     if len(usage) > _MOST_UNROLLED:
         return jnp.all(usage <= room, axis=0)
     # One fused pass over the pairs, which a reduction over so short an axis is not.
@@ -43,7 +43,7 @@ def first_outlook(usage: Array, free: Array) -> Array | None:
     if machines <= 2 * (ticks + 1) or ticks > 30:
         return None
     every_bit = 2 ** (ticks + 2) - 1
-    return fits(usage, free) * np.min_scalar_type(every_bit).type(every_bit)
+    return fits(usage, free, free[:, 0]) * np.min_scalar_type(every_bit).type(every_bit)
 
 
 def shifted_outlook(outlook: Array, ticks: int) -> Array:
@@ -54,7 +54,8 @@ def outlook_row(usage: Array, free: Array, capacity: Array, dtype: np.dtype) -> 
     """`[J]` for one machine's `[K, T]` free amounts and `[K]` capacity."""
     ticks = free.shape[1]
     ahead = jnp.concatenate([free, jnp.broadcast_to(capacity[:, None], free.shape)], axis=1)
-    fitting = fits(usage, jnp.stack([ahead[:, k : k + ticks] for k in range(ticks + 1)], -1))
+    shifts = jnp.stack([ahead[:, k : k + ticks] for k in range(ticks + 1)], -1)
+    fitting = fits(usage, shifts, capacity[:, None])
     bits = (row.astype(dtype) << k for k, row in enumerate(fitting, start=1))
     return functools.reduce(operator.or_, bits)
 

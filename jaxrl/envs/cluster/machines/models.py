@@ -6,9 +6,11 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jaxrl.core.settings import Count
+from jaxrl.core.errors import UsageError
+from jaxrl.core.settings import Count, is_traced
 from jaxrl.envs.cluster.machines.env import Cluster
 
 
@@ -49,6 +51,13 @@ class Cells(Cluster):
     n_resources: Count = 3
     n_resources_unit: Count = 5
     n_ticks: Count = 5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.capacity is not None and not is_traced(self.capacity):
+            units = self.n_resources_unit
+            if not np.isin(self.capacity, range(units + 1)).all():
+                raise UsageError(f"capacity counts cells: give whole numbers from 0 to {units}.")
 
     def machine_capacity(self) -> Array:
         """`capacity` counts the cells that exist, from the lowest."""

@@ -28,6 +28,7 @@ class ClusterState(NamedTuple):
     machine: Array  # [J] or NONE
     tick: Array
     steps: Array
+    stalled: Array  # steps that were no tick, since the last placement
     cursor: Array | None  # how far a choice of several steps has come
     outlook: Array | None  # [M, J] on a large cluster; see fitting.py
     ledger: Ledger

@@ -32,7 +32,7 @@ def episode_jobs(env: "Cluster", key: Array) -> Jobs:
         arrival = jnp.zeros(env.n_jobs, jnp.int32)
     else:
         arrival = jax.random.poisson(arrival_key, env.poisson_lambda, (env.n_jobs,), jnp.int32)
-        if env.workload == "original":
+        if env.workload == "original" and env.shape:
             arrival = jnp.minimum(arrival, env.ticks_ahead - 1)
     return Jobs(usage, length, arrival)
 
@@ -40,7 +40,8 @@ def episode_jobs(env: "Cluster", key: Array) -> Jobs:
 def _draw(env: "Cluster", length_key: Array, demand_key: Array) -> tuple[Array, Array]:
     """A fifth of the jobs last 10 to 15 ticks, the rest 1 to 3; none outlasts the look-ahead."""
     order, share = jax.random.uniform(length_key, (2, env.n_jobs), jnp.float32)
-    is_long = jnp.argsort(order) < env.n_jobs // 5
+    endless = env.arrival_rate is not None  # where n_jobs is only a buffer's size
+    is_long = order < 0.2 if endless else jnp.argsort(order) < env.n_jobs // 5
     length = jnp.where(is_long, 10 + 6 * share, 1 + 3 * share).astype(jnp.int32)
     length = jnp.minimum(length, env.ticks_ahead)
     lasts = jnp.arange(env.ticks_ahead)[:, None] < length
@@ -65,7 +66,7 @@ def with_stream_arrivals(env: "Cluster", state: ClusterState) -> ClusterState:
     )
 
 
-def check_own_jobs(env: "Cluster") -> None:
+def check_jobs(env: "Cluster") -> None:
     """Refuse jobs that could never run. Traced values are exempt."""
     if env.arrival_rate is not None and not (env.usage is None and env.arrival is None):
         raise UsageError("An endless stream draws its own jobs: drop arrival_rate, or your jobs.")
@@ -75,14 +76,19 @@ def check_own_jobs(env: "Cluster") -> None:
         ticks = np.asarray(env.arrival)
         if (wrong := ticks[~((ticks >= 0) & (ticks <= _LATEST_ARRIVAL) & (ticks % 1 == 0))]).size:
             raise UsageError(f"arrival {wrong[0]} must be a whole number from 0 to 10⁹.")
-    if env.usage is None or is_traced(env.usage) or is_traced(env.capacity):
+    if is_traced(env.usage) or is_traced(env.capacity):
         return
-    usage = np.asarray(env.usage, float)
+    usage = np.ones((1, *env.shape)) if env.usage is None else np.asarray(env.usage, float)
     if not np.all(np.isin(usage, (0, 1)) if env.dtype is bool else usage >= 0):
         raise UsageError(f"usage must be {'0 or 1' if env.dtype is bool else 'at least 0'}.")
     with jax.ensure_compile_time_eval():
         peak, room = np.max(env.pack(usage), axis=1), np.asarray(env.machine_capacity())
-    fitting = np.all(peak[:, None] <= room[:, :, None] + TOLERANCE, axis=0).any(0)
+    fitting = np.all(peak[:, None] <= room[:, :, None] * (1 + TOLERANCE), axis=0).any(0)
+    if env.usage is None and not fitting.all():
+        raise UsageError(
+            "A drawn job may need a whole machine of the default capacity, and none is so large. "
+            "Raise capacity, or give jobs of your own as usage."
+        )
     if not fitting.all():
         raise UsageError(
             f"Job {fitting.argmin()} is larger than every machine: lower usage or raise capacity."

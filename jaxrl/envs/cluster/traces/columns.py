@@ -20,14 +20,15 @@ NAMES = {
     "numprocessors numcores cpucount allocatedcpus allocatedprocessors size",
     "requested": "reqcpus reqprocs requestedcpus requestedprocessors requestedcores",
     "estimate": "estimate estimatedruntime estimatedtime runtimeestimate requestedtime reqtime "
-    "timerequested requestedwalltime timelimitraw timelimit walltime",
+    "timerequested requestedwalltime timelimitraw timelimit walltime reqwalltime "
+    "wallclocklimit walltimelimit estimatedduration est",
     "state": "state status jobstate",
 }
 UNITS = {
     "ms milliseconds": 1e-3,
     "s sec secs seconds": 1.0,
-    "min mins minutes": 60.0,
-    "h hr hrs hours": 3600.0,
+    "min mins minute minutes": 60.0,
+    "h hr hrs hour hours": 3600.0,
     "days": 86400.0,
 }
 _TIMES = ("submit", "run", "start", "end", "estimate")

@@ -1,7 +1,9 @@
 """Windows of a job trace as an env."""
 
+import dataclasses
 import math
 import os
+import zlib
 from typing import Any, Literal
 
 import jax
@@ -51,6 +53,7 @@ class TraceReplay(Env):
     slots: Count
     running_slots: Count | None
     worst_wait_weight: NonNegative
+    jobs_checksum: str
 
     def __post_init__(self) -> None:
         jobs, usable = len(self.table), self.processors - self.processors % self.node_size
@@ -90,8 +93,9 @@ class TraceReplay(Env):
     def observation_space(self) -> spaces.Space:
         column = spaces.Box(0, LATEST, (self.slots,), jnp.int32)
         exact = dict.fromkeys(("submit", "wait", "estimate", "size"), column)
+        exact |= {"free": spaces.Box(0, LATEST, (), jnp.int32), "origin": spaces.Box(0, np.inf, ())}
         return spaces.Dict(
-            {FOR_HEURISTICS: spaces.Dict(exact, free=spaces.Box(0, LATEST, (), jnp.int32))},
+            {FOR_HEURISTICS: spaces.Dict(exact)},
             jobs=spaces.Box(-np.inf, np.inf, (self.slots, len(JOB_COLUMNS))),
             status=spaces.Box(0, 1, (len(STATUS_ENTRIES),)),
             action_mask=spaces.Box(0, 1, (self.slots,), bool),
@@ -159,7 +163,7 @@ class TraceReplay(Env):
         wait = present * (state.pool.now - queue.submit)
         log_wait = jnp.log(wait.astype(jnp.float32) + pool.SHORTEST_COUNTED_RUN)
         log_estimate = jnp.log(jnp.maximum(queue.estimate, 1).astype(jnp.float32))
-        columns = [
+        columns: list[Any] = [
             1,
             wait / _DAY,
             (log_wait - math.log(_HOUR)) / 3,
@@ -175,7 +179,8 @@ class TraceReplay(Env):
             "jobs": jnp.stack([present * x for x in columns], axis=1, dtype=jnp.float32),
             "status": jnp.stack(status, dtype=jnp.float32),
             "action_mask": self._rules.legal(state),
-            FOR_HEURISTICS: exact | {"wait": wait, "free": free},
+            FOR_HEURISTICS: exact
+            | {"wait": wait, "free": free, "origin": jnp.float32(float(self.origin))},
         }
 
 
@@ -188,7 +193,8 @@ def as_trace(trace: Trace | str | os.PathLike[Any] | None, processors: int | Non
     if processors in (None, trace.processors):
         return trace
     columns = trace.submit, trace.run, trace.size, trace.estimate
-    return Trace.of(*columns, processors=processors or 0, ids=trace.ids)
+    resized = Trace.quietly_of(*columns, processors or 0, trace.ids)
+    return dataclasses.replace(trace, processors=resized.processors, node_size=1)
 
 
 @checked()
@@ -204,6 +210,7 @@ def trace_replay(
     slots: Count = 128,
     running_slots: Count | None = None,
     worst_wait_weight: NonNegative = 0.0,
+    jobs_checksum: str | None = None,
 ) -> TraceReplay:
     """The env `cluster/trace`. Each episode is a random window of the jobs `start` to `stop`.
 
@@ -215,6 +222,7 @@ def trace_replay(
         running_slots: the most jobs that run at once; by default one per processor. The figure
             `overflows` counts how often this or `slots` was reached.
         worst_wait_weight: a further cost for each hour of the episode's longest wait.
+        jobs_checksum: worked out afresh; a run stores it, so as not to resume on other jobs.
     """
     jobs = as_trace(trace, processors)
     origin = int(jobs.submit[0])
@@ -223,4 +231,5 @@ def trace_replay(
     return TraceReplay(
         *(table, origin, jobs.node_size, source, jobs.processors, start, stop, count),  # type: ignore[arg-type]
         *(protocol, backfill, slots, running_slots, worst_wait_weight),  # type: ignore[arg-type]
+        jobs_checksum=f"crc32-{zlib.crc32(table.astype('<i4').tobytes()):08x}",
     )

@@ -52,7 +52,7 @@ def _name(chosen: Mapping[str, Column], role: str) -> str | None:
 
 
 def _parsers(header: table.Header, chosen: Mapping[str, Column]) -> dict[str, Parser]:
-    cells = Cells(grouping_dots=header.separator in ";\t", from_sacct=header.from_sacct)
+    cells = Cells(grouping_dots=header.separator in ";|\t", from_sacct=header.from_sacct)
     parsers: dict[str, Parser] = {"submit": cells.moment, "estimate": cells.duration}
     parsers |= {"size": cells.count, "requested": cells.count}
     # A stated run time comes first: end - start is an hour out when the clocks change.

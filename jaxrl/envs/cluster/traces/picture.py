@@ -18,8 +18,12 @@ def render(env: "TraceReplay", state: ReplayState) -> np.ndarray:
     """A job's width is its processors; a queued job's row is labelled with its wait."""
     pool, scale = state.pool, _WIDTH / env.processors
     image = Image.new("RGB", (_WIDTH + 130, 100 + 11 * _ROWS), "white")
-    pen = ImageDraw.Draw(image)
-    pen.text((_MARGIN, 4), f"{int(pool.free)} of {env.processors} processors free", "black")
+    pen, hour = ImageDraw.Draw(image), int(pool.now - env.table[state.first, 0]) / 3600
+    pen.text(
+        (_MARGIN, 4),
+        f"Hour {hour:,.1f}: {int(pool.free)} of {env.processors} processors free",
+        "black",
+    )
     pen.rectangle([_MARGIN, 20, _MARGIN + _WIDTH, 20 + _BAND], "#eeeeee")
     held = np.asarray(pool.running.held)
     for right, size, finish in zip(held.cumsum(), held, pool.running.finish, strict=True):

@@ -10,7 +10,6 @@ from jaxrl.core.agent import Agent, Named, Variables
 from jaxrl.core.env import FOR_HEURISTICS
 from jaxrl.core.errors import UsageError
 from jaxrl.core.struct import PyTree
-from jaxrl.envs.cluster.traces.env import TraceReplay
 
 
 class Queue(NamedTuple):
@@ -62,7 +61,6 @@ PRIORITIES = {rule.__name__: rule for rule in (fcfs, sjf, wfp3, smallest_area, u
 
 class ByPriority(Agent):
     function: Callable[..., Array]
-    origin: int
     weights: dict[str, Array]
 
     def init(self, key: Array, inputs: Named) -> Variables:
@@ -72,9 +70,16 @@ class ByPriority(Agent):
         self, variables: Variables, carry: PyTree, inputs: Named, key: Array
     ) -> tuple[PyTree, Named]:
         legal, exact = inputs["obs"]["action_mask"], inputs["obs"][FOR_HEURISTICS]
-        jobs = Queue(**{name: jnp.asarray(x, jnp.float32) for name, x in exact.items()})
-        jobs = jobs._replace(submit=jobs.submit + float(self.origin))
-        values = self.function(jobs, **variables.params or self.weights)
+        jobs = Queue(*(jnp.asarray(exact[name], jnp.float32) for name in Queue._fields))
+        jobs = jobs._replace(submit=jobs.submit + exact["origin"])
+        try:
+            values = self.function(jobs, **variables.params or self.weights)
+        except (TypeError, ValueError) as error:
+            raise UsageError(
+                "A priority function takes the queue, with defaults for any other arguments, and "
+                "works on whole columns with jax.numpy: jnp.where for `if`, and no NumPy. "
+                f"This one failed with: {str(error).splitlines()[0]}"
+            ) from error
         if jnp.shape(values) != legal.shape:
             raise UsageError(
                 f"A priority function must give one value per slot, shape {legal.shape}, "
@@ -86,13 +91,13 @@ class ByPriority(Agent):
         return carry, {"action": best.min()}
 
 
-def by_priority(env: TraceReplay, function: Callable[..., Array], **weights: float) -> Agent:
+def by_priority(function: Callable[..., Array], **weights: float) -> Agent:
     """Pick the legal job with the smallest `function(jobs, **weights)`, the oldest on ties.
 
-    `jobs` is a `Queue`. The weights are the agent's parameters, so `es` tunes them.
+    `jobs` is a `Queue`, and NaN ranks last. The weights are parameters, so `es` tunes them.
     """
-    return ByPriority(function, env.origin, {k: jnp.float32(v) for k, v in weights.items()})
+    return ByPriority(function, {k: jnp.float32(v) for k, v in weights.items()})
 
 
-def heuristics(env: TraceReplay) -> dict[str, Agent]:
-    return {name: by_priority(env, function) for name, function in PRIORITIES.items()}
+def heuristics() -> dict[str, Agent]:
+    return {name: by_priority(function) for name, function in PRIORITIES.items()}

@@ -7,13 +7,12 @@ import logging
 import os
 import re
 import stat
-from collections.abc import Mapping
 from pathlib import Path
 
 from jaxrl.core.errors import UsageError
 from jaxrl.core.settings import Count, coerce
 from jaxrl.envs.cluster.traces import job_list, swf, table, text
-from jaxrl.envs.cluster.traces.trace import Trace
+from jaxrl.envs.cluster.traces.trace import Trace, causes
 
 _CACHED_TRACES = 4
 
@@ -23,8 +22,8 @@ Version = tuple[int, int]  # a file's size, and when it was last changed
 def read_trace(path: str | os.PathLike[str], processors: int | None = None) -> Trace:
     """Read and clean an SWF log, or a job list with named columns. Either may be gzipped.
 
-    Dropped jobs are counted in `Trace.dropped`, and in one warning on the `jaxrl` logger. Calls
-    for an unchanged file share one `Trace`, so its arrays are read-only.
+    Jobs that are dropped or lack an estimate are counted in the `Trace`, and once on the `jaxrl`
+    logger. Calls for an unchanged file share one `Trace`, so its arrays are read-only.
 
     Args:
         path: the file. A job list is CSV, or the output of Slurm's `sacct`.
@@ -66,18 +65,21 @@ def _read(file: Path, version: Version, processors: int | None) -> Trace:
             f"give processors=N or --processors N.{largest}"
         )
     if jobs.dropped and not jobs.size.size:
-        raise UsageError(f"The trace has no usable job; {_causes(jobs.dropped)}.")
+        raise UsageError(f"The trace has no usable job; {causes(jobs.dropped)}.")
     columns = jobs.submit, jobs.run, jobs.size, jobs.estimate
-    trace = Trace.of(*columns, processors=processors, ids=jobs.ids)
+    trace = Trace.quietly_of(*columns, processors, jobs.ids)
     dropped = {**jobs.dropped, **trace.dropped}
     for array in (trace.ids, trace.submit, trace.run, trace.size, trace.estimate):
         array.setflags(write=False)
-    if dropped:
-        count = sum(dropped.values())
-        report = f"dropped {count} of {count + len(trace)} jobs: {_causes(dropped)}."
-        _warn_once(file, version, report)
     node_size = _node_size(jobs, processors)
-    return dataclasses.replace(trace, node_size=node_size, dropped=dropped, source=str(file))
+    trace = dataclasses.replace(trace, node_size=node_size, dropped=dropped, source=str(file))
+    if dropped:
+        _warn_once(file, version, trace.dropping_report())
+    if trace.without_estimate:
+        advice = " Name their column 'estimate', if there is one." if jobs.estimate is None else ""
+        report = f"{trace.without_estimate} of {len(trace)} jobs have no estimate, so schedulers"
+        _warn_once(file, version, f"{report} see their true run time.{advice}")
+    return trace
 
 
 def _jobs(file: Path) -> text.Jobs:
@@ -104,10 +106,6 @@ def _node_size(jobs: text.Jobs, processors: int) -> int:
         return 1
     size = jobs.processors // jobs.nodes
     return 1 if processors % size else size
-
-
-def _causes(dropped: Mapping[str, int]) -> str:
-    return ", ".join(f"{count} with {cause}" for cause, count in dropped.items())
 
 
 @functools.cache  # apart from _read's cache, which forgets and which tells cluster sizes apart

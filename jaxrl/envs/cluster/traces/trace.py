@@ -1,6 +1,7 @@
 """A cleaned list of jobs, and the cluster that they ran on."""
 
 import dataclasses
+import logging
 from collections.abc import Mapping
 
 import numpy as np
@@ -26,6 +27,7 @@ class Trace:
         estimate: int64 seconds that it asked for. Schedulers see this and never `run`.
         node_size: processors per node. Only the committed protocol allocates whole nodes.
         dropped: how many jobs cleaning removed, by cause.
+        without_estimate: how many of the rest have their run time as their estimate.
         source: the file, if there is one.
     """
 
@@ -37,6 +39,7 @@ class Trace:
     processors: int
     node_size: int = 1
     dropped: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    without_estimate: int = 0
     source: str | None = None
 
     def __len__(self) -> int:
@@ -55,18 +58,38 @@ class Trace:
         """Clean and sort `[jobs]` columns.
 
         Jobs without a positive run time and size, or with a negative submit time, are dropped and
-        counted. An estimate that is not positive becomes the run time. Times are rounded to whole
-        seconds, and to at least one for a run time or an estimate.
+        counted in a warning. An estimate that is not positive becomes the run time. Times are
+        seconds or NumPy's dates and durations. They are rounded to whole seconds, and to at least
+        one for a run time or an estimate.
         """
+        trace = Trace.quietly_of(submit, run, size, estimate, processors, ids)
+        if trace.dropped:
+            logging.getLogger("jaxrl").warning("The trace %s", trace.dropping_report())
+        return trace
+
+    def dropping_report(self) -> str:
+        count = sum(self.dropped.values())
+        return f"dropped {count} of {count + len(self)} jobs: {causes(self.dropped)}."
+
+    @staticmethod
+    def quietly_of(
+        submit: ArrayLike,
+        run: ArrayLike,
+        size: ArrayLike,
+        estimate: ArrayLike | None,
+        processors: int,
+        ids: ArrayLike | None,
+    ) -> "Trace":
         processors = coerce("processors", processors, Count)
         if processors > MOST_PROCESSORS:
             raise UsageError(f"processors={processors} is over the limit of {MOST_PROCESSORS}.")
         names = np.arange(1, np.size(submit) + 1) if ids is None else np.asarray(ids)
-        estimate = run if estimate is None else estimate
+        estimate = np.zeros(np.shape(run)) if estimate is None else estimate
         columns = np.stack(_checked(names, submit=submit, run=run, size=size, estimate=estimate))
         kept, dropped = _usable(*columns[:3])
         order = np.flatnonzero(kept)[np.argsort(columns[0, kept], kind="stable")]
         names, (submits, runs, sizes, estimates) = names[order], columns[:, order]
+        unknown = int(np.sum(estimates <= 0))
         estimates = np.minimum(np.where(estimates > 0, estimates, runs), LATEST)
         if (large := np.flatnonzero(sizes > processors)).size:
             raise UsageError(
@@ -81,11 +104,23 @@ class Trace:
             )
         seconds = np.rint([submits, np.maximum(runs, 1), np.ceil(sizes), np.maximum(estimates, 1)])
         submits, runs, sizes, estimates = seconds.astype(np.int64)
-        return Trace(names, submits, runs, sizes, estimates, processors, dropped=dropped)
+        return Trace(names, submits, runs, sizes, estimates, processors, 1, dropped, unknown)
+
+
+def causes(dropped: Mapping[str, int]) -> str:
+    return ", ".join(f"{count} with {cause}" for cause, count in dropped.items())
+
+
+def _numbers(column: np.ndarray) -> np.ndarray:
+    if column.dtype.kind == "M":
+        column = column - np.datetime64(0, "s")
+    if column.dtype.kind == "m":
+        return np.nan_to_num(column / np.timedelta64(1, "s"), nan=-1)
+    return column.astype(float)
 
 
 def _checked(ids: np.ndarray, **columns: ArrayLike) -> list[np.ndarray]:
-    arrays = [np.asarray(column, float) for column in columns.values()]
+    arrays = [_numbers(np.asarray(column)) for column in columns.values()]
     for name, array in zip(columns, arrays, strict=True):
         if array.shape != (ids.size,):
             raise UsageError(f"{name} has shape {array.shape}, but there are {ids.size} jobs.")
@@ -98,8 +133,8 @@ def _usable(
     submit: np.ndarray, run: np.ndarray, size: np.ndarray
 ) -> tuple[np.ndarray, dict[str, int]]:
     kept, dropped = np.ones(len(submit), bool), {}
-    causes = {"no run time": run <= 0, "no processors": size <= 0, "no submit time": submit < 0}
-    for cause, unusable in causes.items():
+    faults = {"no run time": run <= 0, "no processors": size <= 0, "no submit time": submit < 0}
+    for cause, unusable in faults.items():
         if count := int(np.sum(kept & unusable)):
             dropped[cause] = count
         kept &= ~unusable
