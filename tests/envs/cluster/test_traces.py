@@ -183,3 +183,12 @@ def test_the_published_means_of_rlscheduler(traces):
             tolerance = 0.01 if policy == "fcfs+backfill" else 1e-5
             means = [figures["avg_bsld"] for figures in found]
             assert means == pytest.approx(expected["per_window"], tolerance), policy
+
+
+def test_a_priority_sees_when_each_job_is_expected_to_fit():
+    trace = Trace.of([0, 0, 5, 5, 5], [50] * 5, [2, 1, 1, 2, 4], [80, 30, 9, 9, 9], processors=4)
+    env = trace_replay(trace, count=None, slots=4)
+    step, (state, _) = jax.jit(env.step), env.reset_at(0)
+    for _ in range(2):
+        state, result = step(jax.random.key(0), state, 0)
+    assert result.obs["for_heuristics"]["delay"].tolist() == [0, 25, 75, 0]

@@ -92,7 +92,7 @@ class TraceReplay(Env):
     @property
     def observation_space(self) -> spaces.Space:
         column = spaces.Box(0, LATEST, (self.slots,), jnp.int32)
-        exact = dict.fromkeys(("submit", "wait", "estimate", "size"), column)
+        exact = dict.fromkeys(("submit", "wait", "estimate", "size", "delay"), column)
         exact |= {"free": spaces.Box(0, LATEST, (), jnp.int32), "origin": spaces.Box(0, np.inf, ())}
         return spaces.Dict(
             {FOR_HEURISTICS: spaces.Dict(exact)},
@@ -175,6 +175,7 @@ class TraceReplay(Env):
         ]
         status = [free / self.processors, state.head != NO_HEAD]
         exact = {"submit": queue.submit, "estimate": queue.estimate, "size": queue.size}
+        exact["delay"] = pool.delays(state.pool, self.processors, self._rules.held(queue.size))
         return {
             "jobs": jnp.stack([present * x for x in columns], axis=1, dtype=jnp.float32),
             "status": jnp.stack(status, dtype=jnp.float32),

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxrl.core.agent import Agent, Named, Variables
 from jaxrl.core.env import FOR_HEURISTICS
@@ -19,6 +20,7 @@ class Queue(NamedTuple):
     estimate: Array
     size: Array
     submit: Array  # on the log's own clock
+    delay: Array  # until the job would fit, going by the running jobs' estimates
     free: Array  # [] processors
 
 
@@ -91,7 +93,7 @@ class ByPriority(Agent):
         return carry, {"action": best.min()}
 
 
-def by_priority(function: Callable[..., Array], **weights: float) -> Agent:
+def by_priority(function: Callable[..., Array], **weights: ArrayLike) -> Agent:
     """Pick the legal job with the smallest `function(jobs, **weights)`, the oldest on ties.
 
     `jobs` is a `Queue`, and NaN ranks last. The weights are parameters, so `es` tunes them.
