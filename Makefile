@@ -4,16 +4,17 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: run test test-slow lint bench
+.PHONY: run test test-all lint bench
 
 run: $(VENV)/.base  ## Train a cluster scheduler and compare it with five heuristics
 	$(BIN)/python experiments/grpo_cluster.py
 
+# Compiling is most of these tests' time, so they skip XLA's optimiser. test-all does not.
 test: $(VENV)/.dev
-	$(BIN)/pytest -n 2 --dist loadfile -q
+	JAX_DISABLE_MOST_OPTIMIZATIONS=1 $(BIN)/pytest -n 2 --dist loadfile -q
 
-test-slow: $(VENV)/.dev  ## Long learning checks, every env, and killing runs at random
-	$(BIN)/pytest -n 2 -q -m slow
+test-all: $(VENV)/.dev  ## Adds long learning checks, every env, and killing runs at random
+	$(BIN)/pytest -n 2 -q -m ''
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -93,7 +93,7 @@ MISTAKES = {
     "jobs.csv --processors 4 --policy sfj": "Did you mean 'sjf'",
     "jobs.csv --processors 4 --out jobs.csv": "is a file",
     "jobs.csv sjf": "--policy sjf",
-    "jobs.csv --processors 4 --policy math:log": "with jax.numpy",
+    "jobs.csv --processors 4 --policy numpy:log": "with jax.numpy",
     "deeprm": "cluster/deeprm",
     "cluster/deeprm --backfill easy": "rule for traces",
     "cluster/metrc": "Did you mean 'cluster/metric'",

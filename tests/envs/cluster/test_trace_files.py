@@ -144,7 +144,8 @@ def test_a_file_is_read_and_reported_once(tmp_path, monkeypatch, caplog, capsys)
     assert read_trace(path, 16).processors == 16
     assert (trace.source, trace.dropped) == (str(path), {"no run time": 1, "no processors": 1})
     assert caplog.messages == [
-        "log.swf: dropped 2 of 5 jobs: 1 with no run time, 1 with no processors."
+        "log.swf: dropped 2 of 5 jobs: 1 with no run time, 1 with no processors.",
+        "log.swf: 1 of 3 jobs have no estimate, so schedulers see their true run time.",
     ]
     assert capsys.readouterr().out == ""
     with pytest.raises(ValueError, match="read-only"):

@@ -107,7 +107,7 @@ def start(pool: Pool, slot: Array, job: Jobs, held: Array, do: Array, ties_by_du
         *(pool.queue, _NO_JOB),
     )
     old, due = pool.running, after(pool.now, job.estimate)
-    new = Running(after(pool.now, job.run), due, held, jnp.sum(old.held * (old.due > due)))
+    new = Running(after(pool.now, job.run), due, held, _held_after(old, due))
     old = old._replace(held_later=old.held_later + jnp.where(do & (old.due < due), held, 0))
     later = (old.finish > new.finish) | (ties_by_due & (old.finish == new.finish) & (old.due > due))
     moves, follows = do & later, _shift_down(later)
@@ -125,7 +125,11 @@ def reserve(pool: Pool, processors: int, needed: Array) -> tuple[Array, Array]:
     running = pool.running
     enough = processors - running.held_later >= needed
     shadow = jnp.maximum(pool.now, jnp.min(jnp.where(enough, running.due, NEVER)))
-    return shadow, processors - jnp.sum(running.held * (running.due > shadow)) - needed
+    return shadow, processors - _held_after(running, shadow) - needed
+
+
+def _held_after(running: Running, time: Array) -> Array:
+    return jnp.sum(running.held * (running.due > time), dtype=jnp.int32)
 
 
 def delays(pool: Pool, processors: int, needed: Array) -> Array:
