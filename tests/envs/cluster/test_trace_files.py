@@ -218,6 +218,7 @@ MISTAKES = {
     r"line 3: .* mixes dates with a time zone": HEADER + "2024-03-01,1,1\n2024-03-01T00:00Z,1,1",
     r"line 2: submit .* name the column submit_ms": HEADER + "1709251200000,1,1",
     r"submit has values such as 45352.5.*spreadsheet's dates": HEADER + "45352.5,1,1",
+    r"submit has values such as 20240301, .* seconds or dates": HEADER + "20240301,1,1",
     r"line 2: run '1,234' may be 1234 or a decimal": HEADER + '1,"1,234",1',
     r"line 2: run '1.234' may be 1234 or a decimal": "submit;run;cpus\n1;1.234;1",
     r"line 2: run '12:30' may be hours and minutes": HEADER + "1,12:30,1",

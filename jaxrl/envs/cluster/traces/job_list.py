@@ -34,6 +34,7 @@ def read(blocks: Iterable[tuple[int, str]], header: table.Header) -> Jobs:
     kept, still_going = is_job & ~unfinished, int(np.sum(is_job & unfinished))
     values = {role: column[kept] for role, column in values.items()}
     _refuse_spreadsheet_days(values["submit"], chosen["submit"])
+    _refuse_compact_dates(values["submit"], chosen["submit"])
     if "run" not in values:
         values["run"] = np.where(values["start"] < 0, UNKNOWN, values["end"] - values["start"])
     return Jobs(
@@ -114,4 +115,15 @@ def _refuse_spreadsheet_days(submit: np.ndarray, column: Column) -> None:
         raise UsageError(
             f"{column.title} has values such as {known[0]}, which may be seconds or a "
             f"spreadsheet's dates. Name the column {column.name}_seconds or {column.name}_days."
+        )
+
+
+def _refuse_compact_dates(submit: np.ndarray, column: Column) -> None:
+    known = submit[submit >= 0]
+    year, month, day = known // 10_000, known // 100 % 100, known % 100
+    dates = (abs(year - 2025) <= 50) & np.isin(month, range(1, 13)) & np.isin(day, range(1, 32))
+    if column.unit is None and known.size and dates.all():
+        raise UsageError(
+            f"{column.title} has values such as {known[0]:.0f}, which may be seconds or dates. "
+            f"Write dates as 2024-03-01, or name the column {column.name}_seconds."
         )
