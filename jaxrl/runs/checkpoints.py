@@ -53,7 +53,8 @@ class Checkpoints:
             shutil.rmtree(partial, ignore_errors=True)
             partial.mkdir(parents=True)
             metadata = {"checksums": checksums, "notes": notes}
-            _checkpointer().save(partial / "new", arrays, custom_metadata=metadata)
+            with _without_logged_tracebacks():
+                _checkpointer().save(partial / "new", arrays, custom_metadata=metadata)
             # Any that are not older were passed over as damaged; they are set aside, not deleted.
             for stale in [n for n in self.steps() if n >= steps]:
                 shutil.rmtree(self.folder / f"damaged-{stale}", ignore_errors=True)
@@ -103,6 +104,20 @@ def _checkpointer() -> ocp.Checkpointer:
     alone = ocp.options.MultiprocessingOptions(primary_host=me, active_processes={me})
     handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
     return ocp.Checkpointer(handler, multiprocessing_options=alone)
+
+
+@contextlib.contextmanager
+def _without_logged_tracebacks() -> Iterator[None]:
+    """Orbax logs a failed write's traceback and then raises it, which would bury our message."""
+
+    def keep(record: logging.LogRecord) -> bool:
+        return not record.exc_info
+
+    logging.getLogger("absl").addFilter(keep)
+    try:
+        yield
+    finally:
+        logging.getLogger("absl").removeFilter(keep)
 
 
 def _named(tree: PyTree) -> dict[str, Any]:
