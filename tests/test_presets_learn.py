@@ -18,6 +18,10 @@ def five_runs(learner, env, folder):
     ]
 
 
+def slowdown(env, policy):
+    return jaxrl.evaluate(env, policy, jax.random.key(7)).figures["slowdown"].mean().item()
+
+
 @pytest.mark.parametrize(
     ("learner", "env", "target"),
     [
@@ -37,9 +41,15 @@ def test_return(learner, env, target, tmp_path):
 
 def test_the_scheduler_beats_shortest_job_first(tmp_path):
     env = jaxrl.make("cluster/deeprm", load=0.7)
+    runs = five_runs("grpo", env, tmp_path)
+    learned = statistics.median(slowdown(env, run.policy) for run in runs)
+    assert learned <= 0.75 * slowdown(env, heuristics(env)["sjf"])
 
-    def slowdown(policy):
-        return jaxrl.evaluate(env, policy, jax.random.key(7)).figures["slowdown"].mean().item()
 
-    learned = statistics.median(slowdown(run.policy) for run in five_runs("grpo", env, tmp_path))
-    assert learned <= 0.75 * slowdown(heuristics(env)["sjf"])
+def test_ppo_learns_to_place_jobs_on_machines():
+    env = jaxrl.make("cluster/metric", n_machines=2, n_jobs=10)
+    learner = jaxrl.ppo(env, steps=60_000, learning_rate=1e-3)
+    train = jax.jit(learner.train)
+    policies = [learner.policy(train(jax.random.key(seed))[0]) for seed in range(3)]
+    learned = statistics.median(slowdown(env, policy) for policy in policies)
+    assert learned <= 1.05 * slowdown(env, heuristics(env)["sjf"])
