@@ -149,9 +149,7 @@ class Cluster(Env):
     def legal_placements(self, state: ClusterState) -> Array:
         """`[M, J]` the job is pending and fits."""
         if state.outlook is None:
-            return (
-                fitting.fits(state.jobs.usage, state.free, self.machine_capacity()) & state.pending
-            )
+            return self._fits(state.jobs.usage, state.free, self.machine_capacity()) & state.pending
         return fitting.legal(state.outlook)
 
     def reset(self, key: Array) -> tuple[ClusterState, PyTree]:
@@ -208,6 +206,11 @@ class Cluster(Env):
         given = jnp.asarray(default if self.capacity is None else self.capacity)
         return jnp.broadcast_to(given.T, (self.resources, self.n_machines))
 
+    def _fits(self, usage: Array, free: Array, capacity: Array) -> Array:
+        # A drawn job's usage never rises, so free amounts never fall, and the first tick decides.
+        ticks = 1 if self.usage is None else self.ticks_ahead
+        return fitting.fits(usage[:, :ticks], free[:, :ticks], capacity)
+
     def _place(self, state: ClusterState, move: Move) -> tuple[ClusterState, Array]:
         job, machine = (
             jnp.arange(self.n_jobs) == move.job,
@@ -217,7 +220,7 @@ class Cluster(Env):
         free = state.free.at[..., move.machine].get(mode="clip")
         capacity = self.machine_capacity().at[:, move.machine].get(mode="clip")
         accepted = move.places & jnp.any(job & state.pending)
-        accepted &= fitting.fits(usage[..., None], free[..., None], capacity[:, None])[0, 0]
+        accepted &= self._fits(usage[..., None], free[..., None], capacity[:, None])[0, 0]
         job, machine, free = job & accepted, machine & accepted, fitting.take(free, usage)
         if state.outlook is not None:
             row = fitting.outlook_row(state.jobs.usage, free, capacity, state.outlook.dtype)
