@@ -1,5 +1,6 @@
 """The command that replays jobs under several schedulers."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,6 +17,8 @@ _COLUMNS = {
     "utilisation": "utilisation",
 }
 _ONLY_IF_ANY = {"unstarted": "never started", "overflows": "queue was full"}
+# A replay is a long loop of tiny operations. This has a CPU run it as one kernel, not one by one.
+_WHOLE_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=1000000000"
 
 
 def _option(description: str) -> Any:
@@ -50,6 +53,7 @@ def schedule(
     flags = {"backfill": backfill, "protocol": protocol, "processors": processors, "count": count}
     if bare := [word for word in overrides or [] if "=" not in word]:
         raise UsageError(f"{bare[0]!r} is no name=value. Did you mean --policy {bare[0]}?")
+    os.environ.setdefault("XLA_FLAGS", _WHOLE_LOOPS)
     with working():
         from jaxrl.runs import config, scheduling
 

@@ -1,5 +1,8 @@
 import csv
 import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +41,15 @@ def test_figures_times_and_plots_of_a_trace(jaxrl):
     assert json.loads(Path("o/schedule.json").read_text()) == result
     assert all(np.std(Image.open(f"o/{name}.png")) > 5 for name in ("gantt", "utilisation"))
     assert "replace the trace" in jaxrl("schedule", "o/schedule.csv", *ON_FOUR[2:], "--out=o")[2]
+
+
+def test_the_command_with_its_own_compiler_flags_agrees_with_the_function():
+    request = ["schedule", "cluster/trace", "--count", "500", "--policy", "f1", "--json"]
+    unset = {name: value for name, value in os.environ.items() if name != "XLA_FLAGS"}
+    printed = subprocess.check_output([sys.executable, "-m", "jaxrl", *request], env=unset)
+    close(
+        json.loads(printed)["avg_bsld"], runs.schedule("cluster/trace", "f1", count=500)["avg_bsld"]
+    )
 
 
 def test_sliding_windows_in_a_table(jaxrl):

@@ -121,6 +121,19 @@ def test_a_queue_grows_for_priorities_and_is_counted_for_other_policies():
     assert (schedule.wait >= 0).all()
 
 
+def test_tables_that_grow_and_shrink_midway_change_no_start():
+    """Bursts of 300 small jobs, with quiet spells between them."""
+    rng, job = np.random.default_rng(0), np.arange(4000)
+    gaps = np.where(job % 2500 < 300, 1, 200)
+    run, size = rng.integers(200, 400, job.size), np.where(job % 150 == 149, 200, 1)
+    trace = Trace.of(gaps.cumsum(), run, size, 2 * run, processors=200)
+    roomy = trace_replay(trace, count=None, slots=512)
+    sjf = jaxrl.evaluate(roomy, heuristics(roomy)["sjf"], KEY, episodes=1).figures
+    (schedule,) = replay(roomy.replace(slots=32), heuristics(roomy)["sjf"])
+    assert not sjf["overflows"].any()
+    close([schedule.wait.mean(), schedule.wait.max()], [sjf["wait"][0], sjf["worst_wait"][0]])
+
+
 def test_epoch_seconds_and_a_priority_of_ones_own():
     trace, epoch = busy_trace(2), 4_000_000_001
     moved = Trace.of(trace.submit + epoch, trace.run, trace.size, trace.estimate, processors=8)

@@ -81,6 +81,10 @@ class TraceReplay(Env):
         return self.count or self.end - self.start
 
     @property
+    def most_running(self) -> int:
+        return min(self.running_slots or self.processors, self.processors, self.window)
+
+    @property
     def max_steps(self) -> int:
         # Each job is picked once to start, and its arrival and finish may each block one pick.
         return self.window * (3 if self.protocol == "standard" else 1)
@@ -111,10 +115,9 @@ class TraceReplay(Env):
     def reset_at(self, first: ArrayLike, *, record: bool = False) -> tuple[ReplayState, PyTree]:
         """Start the window at this position. With `record`, `state.starts` keeps every start."""
         first, zero = jnp.asarray(first, jnp.int32), jnp.int32(0)
-        running_slots = min(self.running_slots or self.processors, self.processors, self.window)
         state = ReplayState(
             first=first,
-            pool=pool.empty(self.processors, self.slots, running_slots, self._began(first)),
+            pool=pool.empty(self.processors, self.slots, self.most_running, self._began(first)),
             head=jnp.int32(NO_HEAD),
             shadow=zero,
             extra=zero,
@@ -125,7 +128,7 @@ class TraceReplay(Env):
             starts=jnp.full(self.window, -1, jnp.int32) if record else None,
         )
         state = self._rules.settle(state)
-        return state, self._observe(state)
+        return state, self.observe(state)
 
     def step(self, key: Array, state: ReplayState, action: Array) -> tuple[ReplayState, Step]:
         legal, slots = self._rules.legal(state), jnp.arange(self.slots, dtype=jnp.int32)
@@ -138,7 +141,7 @@ class TraceReplay(Env):
         cost = info["slowdown"] * after.pool.arrived / self.window
         cost += self.worst_wait_weight * info["worst_wait"] / _HOUR
         return after._replace(cost=cost.astype(jnp.float32)), Step(
-            obs=self._observe(after),
+            obs=self.observe(after),
             reward=state.cost - cost,
             terminated=info["unfinished"] == 0,
             truncated=False,
@@ -157,7 +160,7 @@ class TraceReplay(Env):
     def _began(self, first: Array) -> Array:
         return self.job(first, jnp.int32(0)).submit
 
-    def _observe(self, state: ReplayState) -> PyTree:
+    def observe(self, state: ReplayState) -> PyTree:
         queue, free = state.pool.queue, state.pool.free
         present = queue.size > 0
         wait = present * (state.pool.now - queue.submit)

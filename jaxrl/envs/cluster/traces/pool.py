@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from jaxrl.core.struct import PyTree
 from jaxrl.envs.cluster.traces.trace import LATEST
 
 NEVER = LATEST + 1
@@ -60,6 +62,19 @@ def empty(processors: int, slots: int, running_slots: int, now: Array) -> Pool:
     queue = Jobs(*(jnp.full(slots, x, jnp.int32) for x in _NO_JOB))
     running = Running(*(jnp.full(running_slots, x, jnp.int32) for x in _NOT_RUNNING))
     return Pool(now, jnp.int32(processors), jnp.int32(0), queue, jnp.int32(0), running)
+
+
+def resized(pool: Pool, slots: int, running_slots: int) -> Pool:
+    """With empty rows added to its tables or taken from them, on the host."""
+
+    def table(columns: PyTree, blanks: PyTree, rows: int) -> PyTree:
+        def column(old: Array, blank: int) -> np.ndarray:
+            return np.concatenate([old, np.full(rows, blank, np.int32)])[:rows]
+
+        return jax.tree.map(column, columns, blanks)
+
+    running = table(pool.running, _NOT_RUNNING, running_slots)
+    return pool._replace(queue=table(pool.queue, _NO_JOB, slots), running=running)
 
 
 def after(time: Array, seconds: Array) -> Array:

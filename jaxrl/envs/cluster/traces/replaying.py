@@ -1,7 +1,7 @@
 """Replay chosen windows of a trace, and keep every job's start."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -13,14 +13,15 @@ from jaxrl.core.errors import UsageError
 from jaxrl.core.policy import Policy, as_policy
 from jaxrl.core.struct import PyTree
 from jaxrl.envs.cluster.schedule import Schedule
+from jaxrl.envs.cluster.traces import pool
 from jaxrl.envs.cluster.traces.env import TraceReplay
-from jaxrl.envs.cluster.traces.pool import SHORTEST_COUNTED_RUN
 from jaxrl.envs.cluster.traces.priorities import ByPriority
 from jaxrl.envs.cluster.traces.state import ReplayState
 from jaxrl.envs.cluster.traces.trace import LATEST
 
 _FIRST_RUNNING_SLOTS = 128
 _GROWTH = 4
+_JOBS_PER_STRETCH = 1024
 
 
 def replay(
@@ -34,40 +35,72 @@ def replay(
     Args:
         firsts: the position of each window's first job; by default `env.start` alone.
     """
-    policy = as_policy(policy, env)
-    env = env.replace(running_slots=_FIRST_RUNNING_SLOTS)
-    grows_queue, schedules = isinstance(policy.agent, ByPriority), []
+    policy, schedules = as_policy(policy, env), []
+
+    @functools.cache
+    def sized(slots: int, running_slots: int) -> TraceReplay:
+        return jax.device_put(env.replace(slots=slots, running_slots=running_slots))
+
     for first in [env.start] if firsts is None else firsts:
         env.replace(start=first, count=env.window)  # refuses a window that leaves the trace
-        while True:
-            state = jax.device_get(_play(env, policy, first, grows_queue))
-            if state.running_filled:
-                env = env.replace(running_slots=_GROWTH * (env.running_slots or 0))
-            elif state.queue_filled and grows_queue:
-                env = env.replace(slots=_GROWTH * env.slots)
-            else:
-                break
-        schedules.append(_schedule(env, state))
+        schedules.append(_schedule(env, _play_window(sized, env.slots, policy, first)))
     return schedules
 
 
-@functools.partial(jax.jit, static_argnums=3)
-def _play(env: TraceReplay, policy: Policy, first: Array, grows_queue: bool) -> ReplayState:
-    """To the window's end, or until a table that can grow is full."""
+def _play_window(
+    sized: Callable[[int, int], TraceReplay], least_slots: int, policy: Policy, first: int
+) -> ReplayState:
+    """A pick costs as much as the tables are long, so they grow and shrink with the need.
 
-    def goes_on(now: tuple[ReplayState, PyTree, PyTree]) -> Array:
-        full = now[0].running_filled + grows_queue * now[0].queue_filled
-        return (now[0].totals.jobs < env.window) & (full == 0)
+    A stretch that fills one is played again with a longer one.
+    """
+    elastic = isinstance(policy.agent, ByPriority)
+    slots, running_slots = least_slots, _FIRST_RUNNING_SLOTS
+    state, carry = None, policy.initial_carry
+    while True:
+        env = sized(slots, running_slots)
+        if state is None:
+            after, carry_after = _begin(env, first), carry
+        else:
+            fitted = state._replace(pool=pool.resized(state.pool, slots, env.most_running))
+            after, carry_after = _play_stretch(env, policy, fitted, carry, elastic)
+        after = jax.device_get(after)
+        if after.running_filled:
+            running_slots *= _GROWTH
+        elif after.queue_filled and elastic:
+            slots *= _GROWTH
+        elif after.totals.jobs == env.window:
+            return after
+        else:
+            state, carry = after, carry_after
+            while slots > least_slots and 2 * _GROWTH * after.pool.queued < slots:
+                slots //= _GROWTH
 
-    def pick(now: tuple[ReplayState, PyTree, PyTree]) -> tuple[ReplayState, PyTree, PyTree]:
-        state, obs, carry = now
+
+@jax.jit
+def _begin(env: TraceReplay, first: Array) -> ReplayState:
+    return env.reset_at(first, record=True)[0]
+
+
+@functools.partial(jax.jit, static_argnums=4)
+def _play_stretch(
+    env: TraceReplay, policy: Policy, state: ReplayState, carry: PyTree, elastic: bool
+) -> tuple[ReplayState, PyTree]:
+    """Stops early at the window's end, or once a table that can grow is full."""
+    goal = jnp.minimum(state.totals.jobs + _JOBS_PER_STRETCH, env.window)
+
+    def goes_on(now: tuple[ReplayState, PyTree]) -> Array:
+        full = now[0].running_filled + elastic * now[0].queue_filled
+        return (now[0].totals.jobs < goal) & (full == 0)
+
+    def pick(now: tuple[ReplayState, PyTree]) -> tuple[ReplayState, PyTree]:
+        state, carry = now
         key = jax.random.fold_in(jax.random.key(0), state.totals.jobs + state.pool.now)
-        carry, action = policy.act(carry, obs, key)
-        after, step = env.step(key, state, jnp.asarray(action, jnp.int32))
-        return after._replace(cost=state.cost), step.obs, carry
+        carry, action = policy.act(carry, env.observe(state), key)
+        after, _ = env.step(key, state, jnp.asarray(action, jnp.int32))
+        return after._replace(cost=state.cost), carry
 
-    begun = *env.reset_at(first, record=True), policy.initial_carry
-    return jax.lax.while_loop(goes_on, pick, begun)[0]
+    return jax.lax.while_loop(goes_on, pick, (state, carry))
 
 
 def _schedule(env: TraceReplay, state: ReplayState) -> Schedule:
@@ -85,6 +118,6 @@ def _schedule(env: TraceReplay, state: ReplayState) -> Schedule:
         run=run,
         share=size / env.processors,
         started=np.ones(env.window, bool),
-        shortest_run=SHORTEST_COUNTED_RUN,
+        shortest_run=pool.SHORTEST_COUNTED_RUN,
         overflows=int(state.queue_filled),
     )
