@@ -10,6 +10,7 @@ import jaxrl
 from jaxrl import UsageError, agents
 from jaxrl.envs import cluster
 from jaxrl.envs.cluster import Trace, by_priority, heuristics, replay, trace_replay
+from jaxrl.envs.cluster.traces.priorities import queue_of
 from tests.probes import close
 
 KEY = jax.random.key(0)
@@ -204,4 +205,4 @@ def test_a_priority_sees_when_each_job_is_expected_to_fit():
     step, (state, _) = jax.jit(env.step), env.reset_at(0)
     for _ in range(2):
         state, result = step(jax.random.key(0), state, 0)
-    assert result.obs["for_heuristics"]["delay"].tolist() == [0, 25, 75, 0]
+    assert queue_of(result.obs).delay.tolist() == [0, 25, 75, 0]

@@ -96,7 +96,9 @@ class TraceReplay(Env):
     @property
     def observation_space(self) -> spaces.Space:
         column = spaces.Box(0, LATEST, (self.slots,), jnp.int32)
-        exact = dict.fromkeys(("submit", "wait", "estimate", "size", "delay"), column)
+        exact = dict.fromkeys(("submit", "wait", "estimate", "size", "held"), column)
+        running = spaces.Box(0, LATEST, (self.most_running,), jnp.int32)
+        exact |= dict.fromkeys(("due_in", "free_when_due"), running)
         exact |= {"free": spaces.Box(0, LATEST, (), jnp.int32), "origin": spaces.Box(0, np.inf, ())}
         return spaces.Dict(
             {FOR_HEURISTICS: spaces.Dict(exact)},
@@ -178,7 +180,9 @@ class TraceReplay(Env):
         ]
         status = [free / self.processors, state.head != NO_HEAD]
         exact = {"submit": queue.submit, "estimate": queue.estimate, "size": queue.size}
-        exact["delay"] = pool.delays(state.pool, self.processors, self._rules.held(queue.size))
+        exact["held"], running = self._rules.held(queue.size), state.pool.running
+        exact["due_in"] = jnp.clip(running.due - state.pool.now, 0, LATEST)
+        exact["free_when_due"] = self.processors - running.held_later
         return {
             "jobs": jnp.stack([present * x for x in columns], axis=1, dtype=jnp.float32),
             "status": jnp.stack(status, dtype=jnp.float32),

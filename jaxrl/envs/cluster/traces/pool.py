@@ -147,13 +147,6 @@ def _held_after(running: Running, time: Array) -> Array:
     return jnp.sum(running.held * (running.due > time), dtype=jnp.int32)
 
 
-def delays(pool: Pool, processors: int, needed: Array) -> Array:
-    """`[n]` seconds until estimates say that each of these numbers of processors will be free."""
-    enough = processors - pool.running.held_later[:, None] >= needed
-    due = jnp.min(jnp.where(enough, pool.running.due[:, None], LATEST), axis=0)
-    return jnp.where(needed > pool.free, jnp.maximum(due - pool.now, 0), 0)
-
-
 def _shift_up(column: Array, blank: int) -> Array:
     return jnp.concatenate([column[1:], jnp.full(1, blank, column.dtype)])
 

@@ -11,6 +11,7 @@ from jaxrl.core.agent import Agent, Named, Variables
 from jaxrl.core.env import FOR_HEURISTICS
 from jaxrl.core.errors import UsageError
 from jaxrl.core.struct import PyTree
+from jaxrl.envs.cluster.traces.trace import LATEST
 
 
 class Queue(NamedTuple):
@@ -24,7 +25,14 @@ class Queue(NamedTuple):
     free: Array  # [] processors
 
 
-PriorityFunction = Callable[[Queue], Array]
+def queue_of(obs: PyTree) -> Queue:
+    exact = obs[FOR_HEURISTICS]
+    # Queued × running comparisons: made here, they cost nothing unless a priority reads `delay`.
+    enough = exact["free_when_due"][:, None] >= exact["held"]
+    soonest = jnp.min(jnp.where(enough, exact["due_in"][:, None], LATEST), axis=0)
+    columns = exact | {"delay": jnp.where(exact["held"] > exact["free"], soonest, 0)}
+    jobs = Queue(*(jnp.asarray(columns[name], jnp.float32) for name in Queue._fields))
+    return jobs._replace(submit=jobs.submit + exact["origin"])
 
 
 def fcfs(jobs: Queue) -> Array:
@@ -71,9 +79,7 @@ class ByPriority(Agent):
     def step(
         self, variables: Variables, carry: PyTree, inputs: Named, key: Array
     ) -> tuple[PyTree, Named]:
-        legal, exact = inputs["obs"]["action_mask"], inputs["obs"][FOR_HEURISTICS]
-        jobs = Queue(*(jnp.asarray(exact[name], jnp.float32) for name in Queue._fields))
-        jobs = jobs._replace(submit=jobs.submit + exact["origin"])
+        legal, jobs = inputs["obs"]["action_mask"], queue_of(inputs["obs"])
         try:
             values = self.function(jobs, **variables.params or self.weights)
         except (TypeError, ValueError) as error:
