@@ -9,14 +9,18 @@ if TYPE_CHECKING:
     from jaxrl.core.check import check_env
     from jaxrl.core.env import Env, Step
     from jaxrl.core.errors import UsageError
-    from jaxrl.core.evaluation import Evaluation, evaluate
+    from jaxrl.core.evaluation import Evaluation, evaluate, record
     from jaxrl.core.policy import Policy
     from jaxrl.core.trajectory import Trajectory
     from jaxrl.envs import make, to_gymnasium, to_gymnax
+    from jaxrl.learners.a2c import a2c, reinforce
+    from jaxrl.learners.dqn import dqn
     from jaxrl.learners.es import es
     from jaxrl.learners.grpo import grpo
     from jaxrl.learners.ppo import ppo
+    from jaxrl.learners.pqn import pqn
     from jaxrl.learners.sac import sac
+    from jaxrl.learners.td3 import ddpg, td3
     from jaxrl.runs import load, run, sweep
 
 __version__ = "0.1.0"
@@ -29,9 +33,12 @@ __all__ = [
     "Step",
     "Trajectory",
     "UsageError",
+    "a2c",
     "agents",
     "check_env",
+    "ddpg",
     "distributions",
+    "dqn",
     "envs",
     "es",
     "evaluate",
@@ -41,17 +48,22 @@ __all__ = [
     "make",
     "objectives",
     "ppo",
+    "pqn",
+    "record",
+    "reinforce",
     "run",
     "runs",
     "sac",
     "spaces",
     "sweep",
+    "td3",
     "to_gymnasium",
     "to_gymnax",
 ]
 
 # Names are imported on first use, so that `jaxrl --help` does not wait for JAX.
 _PACKAGES = ("agents", "distributions", "envs", "learners", "objectives", "runs", "spaces")
+_LEARNERS = ("a2c", "ddpg", "dqn", "es", "grpo", "ppo", "pqn", "reinforce", "sac", "td3")
 _HOMES = {
     "Agent": "core.agent",
     "Env": "core.env",
@@ -62,16 +74,14 @@ _HOMES = {
     "UsageError": "core.errors",
     "check_env": "core.check",
     "evaluate": "core.evaluation",
-    "es": "learners",
-    "grpo": "learners",
     "load": "runs",
     "make": "envs",
-    "ppo": "learners",
+    "record": "core.evaluation",
     "run": "runs",
-    "sac": "learners",
     "sweep": "runs",
     "to_gymnasium": "envs",
     "to_gymnax": "envs",
+    **dict.fromkeys(_LEARNERS, "learners"),
 }
 
 

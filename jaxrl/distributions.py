@@ -2,10 +2,20 @@
 
 from jaxrl.core.distributions import (
     Categorical,
+    Deterministic,
     Distribution,
     Gaussian,
+    Greedy,
     MultiCategorical,
     TanhGaussian,
 )
 
-__all__ = ["Categorical", "Distribution", "Gaussian", "MultiCategorical", "TanhGaussian"]
+__all__ = [
+    "Categorical",
+    "Deterministic",
+    "Distribution",
+    "Gaussian",
+    "Greedy",
+    "MultiCategorical",
+    "TanhGaussian",
+]

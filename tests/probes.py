@@ -54,6 +54,40 @@ class Bandit(jaxrl.Env):
         return obs, Step(obs, reward, True, False, {"first_arm": action == 0})
 
 
+class Aim(jaxrl.Env):
+    """One step, which costs the action's squared distance from (5, -0.5)."""
+
+    observation_space = spaces.Box(0, 1, (1,))
+    action_space = spaces.Box(np.array([2.0, -1]), np.array([6.0, 1]))
+    max_steps = 1
+
+    def reset(self, key):
+        return (), jnp.zeros(1)
+
+    def step(self, key, state, action):
+        cost = jnp.square(action - jnp.array([5, -0.5])).sum()
+        inside = (action >= self.action_space.low) & (action <= self.action_space.high)
+        return (), Step(jnp.zeros(1), -cost, True, False, {"in_bounds": inside.all()})
+
+
+class Combination(jaxrl.Env):
+    """Shows three bits in turn, and at the end pays 1 if the actions repeated them, else -1."""
+
+    observation_space = spaces.Discrete(2)
+    action_space = spaces.Discrete(2)
+    max_steps = 3
+
+    def reset(self, key):
+        bits = jax.random.randint(key, (4,), 0, 2, jnp.int32)
+        return (bits, jnp.int32(0), jnp.bool_(True)), bits[0]
+
+    def step(self, key, state, action):
+        bits, time, right = state
+        right, last = right & (action == bits[time]), time == 2
+        step = Step(bits[time + 1], last * (2.0 * right - 1), last, False, {"accuracy": right})
+        return (bits, time + 1, right), step
+
+
 class Recall(jaxrl.Env):
     """Shows a ±1 cue once, and after 5 steps pays ±1 for naming it. The third action is illegal.
 

@@ -8,10 +8,11 @@ from jaxrl.agents.acting import acting, random_agent
 from jaxrl.agents.combinators import chain, ensemble, select, stateless
 from jaxrl.agents.dense import linear, mlp
 from jaxrl.agents.features import append_action, encode
-from jaxrl.agents.heads import policy_head, q_head, value_head
+from jaxrl.agents.heads import deterministic_head, greedy_head, policy_head, q_head, value_head
 from jaxrl.agents.job_scorer import job_scorer
 from jaxrl.agents.networks import cnn, from_flax, gru, lstm
 from jaxrl.agents.normalizer import normalizer
+from jaxrl.agents.transformer import transformer
 from jaxrl.agents.tunable import tunable
 from jaxrl.core.agent import Agent, History, Variables, unroll
 
@@ -23,9 +24,11 @@ __all__ = [
     "append_action",
     "chain",
     "cnn",
+    "deterministic_head",
     "encode",
     "ensemble",
     "from_flax",
+    "greedy_head",
     "gru",
     "job_scorer",
     "linear",
@@ -37,6 +40,7 @@ __all__ = [
     "random_agent",
     "select",
     "stateless",
+    "transformer",
     "tunable",
     "unroll",
     "value_head",

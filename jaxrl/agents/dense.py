@@ -64,11 +64,15 @@ class Dense(Agent):
     activation: Callable[[Array], Array] | None = None
     writes: str = "features"
     gain: float = 1.0
+    layer_norm: bool = False
 
     def init(self, key: Array, inputs: Named) -> Variables:
         size = flatten(read(inputs)).size, math.prod(self.shape)
         kernel = initializer(self.gain)(key, size, jnp.float32)
-        return Variables(params={"kernel": kernel, "bias": jnp.zeros(size[1], jnp.float32)})
+        params = {"kernel": kernel, "bias": jnp.zeros(size[1], jnp.float32)}
+        if self.layer_norm:
+            params |= {"scale": jnp.ones_like(params["bias"]), "shift": params["bias"]}
+        return Variables(params=params)
 
     def step(
         self, variables: Variables, carry: PyTree, inputs: Named, key: Array
@@ -84,6 +88,9 @@ class Dense(Agent):
 
     def _finish(self, product: Array, variables: Variables, batch: tuple[int, ...]) -> Named:
         output = product + variables.params["bias"]
+        if self.layer_norm:
+            output = jax.nn.standardize(output) * variables.params["scale"]
+            output += variables.params["shift"]
         output = output if self.activation is None else self.activation(output)
         return {self.writes: output.reshape(batch + self.shape)}
 
@@ -95,7 +102,12 @@ def linear(shape: tuple[int, ...], writes: str, gain: float = 1.0) -> Agent:
 
 
 @checked()
-def mlp(hidden: Widths = (64, 64), activation: Activation = "tanh") -> Agent:
-    """Dense layers, each followed by the activation, over all the features as one vector."""
+def mlp(
+    hidden: Widths = (64, 64), activation: Activation = "tanh", layer_norm: bool = False
+) -> Agent:
+    """Dense layers over all the features as one vector, each followed by the activation.
+
+    With `layer_norm`, each layer's outputs are first standardised together (Ba et al. 2016).
+    """
     function = activation_function(activation)
-    return chain(*(Dense((width,), function) for width in hidden))
+    return chain(*(Dense((width,), function, layer_norm=layer_norm) for width in hidden))

@@ -9,9 +9,17 @@ from jaxrl.agents.combinators import chain, stateless
 from jaxrl.agents.dense import Dense, linear
 from jaxrl.agents.features import centre_and_radius
 from jaxrl.core.agent import Agent, History, Named, Variables
-from jaxrl.core.distributions import Categorical, Gaussian, MultiCategorical, TanhGaussian
+from jaxrl.core.distributions import (
+    Categorical,
+    Deterministic,
+    Gaussian,
+    Greedy,
+    MultiCategorical,
+    TanhGaussian,
+)
 from jaxrl.core.env import action_mask
 from jaxrl.core.errors import UsageError
+from jaxrl.core.settings import Scalar
 from jaxrl.core.spaces import Box, Discrete, MultiDiscrete, Space
 from jaxrl.core.struct import PyTree
 
@@ -44,9 +52,57 @@ def _logits_as_q(inputs: Named) -> Named:
     return {"q": inputs["logits"]}
 
 
-def q_head(action_space: Discrete) -> Agent:
-    """Write `q`, a value per action. A network that scores each action itself keeps its scores."""
-    return chain(Logits((action_space.n,), writes="logits"), stateless(_logits_as_q))
+def _value_and_advantages(inputs: Named) -> Named:
+    return {"q": inputs["value"] + inputs["logits"] - inputs["logits"].mean()}
+
+
+def q_head(action_space: Discrete, *, dueling: bool = False) -> Agent:
+    """Write `q`, a value per action. A network that scores each action itself keeps its scores.
+
+    With `dueling`, `q` is a state's value plus each action's centred score (Wang et al. 2016).
+    """
+    scores = Logits((action_space.n,), writes="logits")
+    if dueling:
+        return chain(scores, value_head(), stateless(_value_and_advantages))
+    return chain(scores, stateless(_logits_as_q))
+
+
+def _best_legal(inputs: Named) -> Named:
+    return {"dist": Greedy(inputs["q"], action_mask(inputs["obs"]))}
+
+
+def greedy_head() -> Agent:
+    """Write a `dist` that always takes the legal action with the highest `q`."""
+    return stateless(_best_legal)
+
+
+class DeterministicHead(Agent):
+    centre: Array
+    radius: Array
+    noise: Array
+
+    def step(
+        self, variables: Variables, carry: PyTree, inputs: Named, key: Array
+    ) -> tuple[PyTree, Named]:
+        action = self.centre + self.radius * jnp.tanh(inputs["mean"])
+        bounds = self.centre - self.radius, self.centre + self.radius
+        return carry, {"dist": Deterministic(action, self.noise, *bounds)}
+
+
+def deterministic_head(action_space: Box, noise: Scalar = 0.1) -> Agent:
+    """Write a `dist` of one action within the bounds; its samples add `noise` half ranges."""
+    _require_bounds(action_space, "A deterministic policy")
+    centre, radius = centre_and_radius(action_space)
+    head = DeterministicHead(centre, radius, jnp.float32(noise))
+    return chain(linear((centre.size,), "mean", POLICY_GAIN), head)
+
+
+def _require_bounds(action_space: Box, policy: str) -> None:
+    if not action_space.is_bounded:
+        raise UsageError(
+            f"{policy} needs finite bounds, but the action space is {action_space}. "
+            "Bound it, or use ppo."
+        )
 
 
 class CategoricalHead(Agent):
@@ -110,10 +166,6 @@ def policy_head(action_space: Space, *, squash: bool = False) -> Agent:
     centre, radius = centre_and_radius(action_space)
     if not squash:
         return chain(linear((size,), "mean", POLICY_GAIN), GaussianHead(centre, radius))
-    if not action_space.is_bounded:
-        raise UsageError(
-            f"A tanh-Gaussian policy needs finite bounds, but the action space is {action_space}. "
-            "Bound it, or use ppo."
-        )
+    _require_bounds(action_space, "A tanh-Gaussian policy")
     head = TanhGaussianHead(centre - radius, centre + radius)
     return chain(linear((2, size), "mean_and_log_std", POLICY_GAIN), head)

@@ -128,11 +128,11 @@ def _inside(folder: Path, member: int | None) -> Path:
 
 def list_names(
     name: Annotated[
-        str | None, typer.Argument(help="A learner or an env, to list its settings.")
+        str | None, typer.Argument(help="A learner, an env or objective=NAME, for its settings.")
     ] = None,
     json: Json = False,
 ) -> None:
-    """List the learners, agents, envs and presets, or the settings of one learner or env."""
+    """List the learners, objectives, agents, envs and presets, or the settings of one."""
     with working():
         from jaxrl.runs import resolve
         from jaxrl.runs.member import show

@@ -80,6 +80,18 @@ class Categorical(Distribution):
         return jnp.sum(probs * jnp.where(probs > 0, values, 0), axis=-1)
 
 
+class Greedy(Categorical):
+    """Always the legal choice with the highest score, as for action values."""
+
+    @property
+    def log_probs(self) -> Array:
+        best = self.mode()[..., None] == jnp.arange(self.logits.shape[-1])
+        return jnp.where(best, 0, _ILLEGAL_LOGIT).astype(self.logits.dtype)
+
+    def sample(self, key: Array) -> Array:
+        return self.mode()
+
+
 def pick(values: Array, index: Array) -> Array:
     """`values[..., index]`. A select rather than a gather, whose gradient is a slow scatter."""
     chosen = jnp.expand_dims(index, -1) == jnp.arange(values.shape[-1])
@@ -171,3 +183,30 @@ class TanhGaussian(Gaussian):
     def _log_jacobian(self, draw: Array) -> Array:
         squash = 2 * (math.log(2) - draw - jax.nn.softplus(-2 * draw))
         return jnp.sum(squash + jnp.log((self.high - self.low) / 2), axis=-1)
+
+
+class Deterministic(Distribution):
+    """One action within `[low, high]`. Samples explore around it, and have no density.
+
+    Attributes:
+        noise: the samples' standard deviation, in units of half the range.
+    """
+
+    action: Array
+    noise: Array
+    low: Array
+    high: Array
+
+    def nudged(self, offset: Array) -> Array:
+        """The action moved by this many half ranges, and held within the bounds."""
+        return jnp.clip(self.action + offset * (self.high - self.low) / 2, self.low, self.high)
+
+    def sample(self, key: Array) -> Array:
+        standard = jax.random.normal(key, self.action.shape, self.action.dtype)
+        return self.nudged(self.noise * standard)
+
+    def mode(self) -> Array:
+        return self.action
+
+    def log_prob(self, draw: Array) -> Array:
+        return jnp.full(self.action.shape[:-1], jnp.nan, self.action.dtype)

@@ -13,7 +13,7 @@ from jaxrl.core.batching import any_in_batch
 from jaxrl.core.env import Env
 from jaxrl.core.errors import UsageError
 from jaxrl.core.policy import Policy, as_policy
-from jaxrl.core.rollout import Episodes, start, take_step
+from jaxrl.core.rollout import Episodes, rollout_groups, start, take_step
 from jaxrl.core.settings import Count, Whole, checked
 from jaxrl.core.trajectory import Trajectory
 
@@ -48,13 +48,33 @@ def evaluate(
         steps: the most steps to count; needed if the env is endless.
         warmup: steps to take before counting returns and lengths. Figures are the env's own.
     """
-    if steps is None and env.max_steps is None:
+    limit = _most_steps(env, steps) + (0 if steps is None else warmup)
+    return play(env, as_policy(policy, env), key, episodes, greedy, limit, warmup).result
+
+
+@checked()
+def record(
+    env: Env,
+    policy: Policy | Agent,
+    key: Array,
+    episodes: Count = 64,
+    *,
+    greedy: bool = True,
+    steps: Count | None = None,
+) -> Trajectory:
+    """`[steps, episodes]` whole episodes, padded, to learn from. The arguments are `evaluate`'s."""
+    length = _most_steps(env, steps)
+    return rollout_groups(env, as_policy(policy, env), key, length, episodes, 1, greedy=greedy)
+
+
+def _most_steps(env: Env, steps: int | None) -> int:
+    limit = steps or env.max_steps
+    if limit is None:
         raise UsageError(
             f"{type(env).__name__} is endless (its max_steps is None): "
             "say how long to evaluate it, such as steps=1000."
         )
-    limit = env.max_steps if steps is None else warmup + steps
-    return play(env, as_policy(policy, env), key, episodes, greedy, limit, warmup).result
+    return limit
 
 
 class Progress(NamedTuple):

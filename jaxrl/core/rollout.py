@@ -118,6 +118,7 @@ def rollout_groups(
     num_groups: int,
     group_size: int,
     mesh: Mesh | None = None,
+    **options: Any,
 ) -> Trajectory:
     """One episode in each env, cut at `length` steps and padded to it.
 
@@ -137,14 +138,15 @@ def rollout_groups(
         state: tuple[Episodes, Array], keys: tuple[Array, Array]
     ) -> tuple[tuple[Episodes, Array], Trajectory]:
         now, live = state
-        now, row = take_step(env, policy, now, *keys)
+        now, row = take_step(env, policy, now, *keys, **options)
         return (now, live & ~row.done), row._replace(live=live)
 
     (_, unfinished), trajectory = _scan_envs(
         mesh, one_step, (episodes, jnp.ones_like(group, bool)), keys
     )
+    cut = jnp.zeros(shape, bool).at[-1].set(unfinished)
     return trajectory._replace(
-        truncated=trajectory.truncated.at[-1].set(trajectory.truncated[-1] | unfinished),
-        extras=trajectory.extras | {"group": jnp.broadcast_to(group, shape)},
+        truncated=trajectory.truncated | cut,
+        extras=trajectory.extras | {"group": jnp.broadcast_to(group, shape), "cut": cut},
         carry=episodes.carry,
     )

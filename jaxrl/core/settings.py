@@ -176,6 +176,15 @@ def checked(**long_forms: tuple[str, ...]) -> Callable[[Callable[P, R]], Callabl
     return decorate
 
 
+def with_defaults(recipe: Callable[P, R], name: str, doc: str, **defaults: Any) -> Callable[P, R]:
+    """A `checked` constructor under another name, with other defaults for keyword arguments."""
+    plain = inspect.unwrap(recipe)
+    variant: Any = functools.partial(plain, **defaults)
+    vars(variant).update(__name__=name, __qualname__=name, __doc__=doc, __module__=plain.__module__)
+    variant.__annotations__ = plain.__annotations__
+    return checked(**vars(recipe)["long_forms"])(variant)
+
+
 def require_divisible(total: int, total_name: str, parts: int, parts_name: str) -> None:
     """Refuse a split that would drop or repeat samples, and suggest the nearest that fits."""
     if total % parts:

@@ -12,7 +12,7 @@ from jaxrl.core.struct import PyTree
 # Logs have columns of their own under these names, so an env's figure gets a prefix.
 _RESERVED = {
     *("member", "seed", "steps", "iterations", "eval_return"),
-    *("episode_return", "episode_length", "truncated", "episodes", "live_steps"),
+    *("episode_return", "episode_length", "truncated", "episodes", "live_steps", "extra_steps"),
 }
 
 
@@ -32,7 +32,9 @@ class Trajectory(NamedTuple):
         episode_return: undiscounted reward of the episode so far, this row included.
         episode_length: steps of the episode so far, this row included.
         info: the env's figures.
-        extras: what the collector recorded besides: `draw`, `log_prob`, `group`.
+        extras: what the collector recorded besides: the policy's `draw` and its `log_prob`; the
+            episode's `group`; `cut`, where the collector and not the env ended it; and `acted`,
+            if there are live rows in which the agent chose nothing.
         carry: `[B, ...]` the acting agent's memory before row 0.
     """
 

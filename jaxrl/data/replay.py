@@ -4,29 +4,108 @@ It keeps no position of its own. The learner derives one from its clock, which a
 sweep share, so a write stays one in-place slice update under `vmap`.
 """
 
+import dataclasses
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl.core.settings import Scalar
 from jaxrl.core.struct import PyTree
+from jaxrl.data import sum_tree
+
+_LEAST_PRIORITY = 1e-6
 
 
-def empty(example: PyTree, rows: int) -> PyTree:
-    """A ring of `rows` rows, each like a row of the `[T, envs, ...]` example."""
-    return jax.tree.map(lambda x: jnp.zeros((rows, *x.shape[1:]), x.dtype), example)
+@dataclasses.dataclass(frozen=True)
+class Replay:
+    """The ring's layout. A draw is a window of consecutive rows from one env.
+
+    A *place* is `row × envs + env`, for a window's last row. `clock` numbers the newest block.
+    """
+
+    blocks: int
+    block_rows: int
+    envs: int
+    window: int
+
+    @property
+    def rows(self) -> int:
+        return self.blocks * self.block_rows
+
+    def empty(self, block: PyTree) -> PyTree:
+        return jax.tree.map(lambda x: jnp.zeros((self.rows, *x.shape[1:]), x.dtype), block)
+
+    def first_row(self, clock: Array) -> Array:
+        return (clock % self.blocks) * self.block_rows
+
+    def filled_rows(self, clock: Array) -> Array:
+        return (jnp.minimum(clock, self.blocks - 1) + 1) * self.block_rows
+
+    def write(self, ring: PyTree, block: PyTree, clock: Array) -> PyTree:
+        row = self.first_row(clock)
+        return jax.tree.map(
+            lambda old, new: jax.lax.dynamic_update_slice_in_dim(old, new, row, 0), ring, block
+        )
+
+    def uniform_places(self, clock: Array, key: Array, count: int) -> Array:
+        """Of the windows that are filled, and do not run from the newest row to the oldest."""
+        filled = self.filled_rows(clock)
+        places = jax.random.randint(
+            key, (count,), (self.window - 1) * self.envs, filled * self.envs, jnp.int32
+        )
+        oldest = (self.first_row(clock) + self.block_rows - filled) % self.rows
+        return (oldest * self.envs + places) % (self.rows * self.envs)
+
+    def read(self, ring: PyTree, places: Array) -> PyTree:
+        """`[window, count, ...]`."""
+        size = self.rows * self.envs
+        back = jnp.arange(1 - self.window, 1, dtype=jnp.int32)[:, None] * self.envs
+        index = places[None] if self.window == 1 else (places + back) % size
+        return jax.tree.map(
+            lambda x: x.reshape(size, *x.shape[2:]).at[index].get(mode="promise_in_bounds"), ring
+        )
 
 
-def write(ring: PyTree, block: PyTree, row: Array) -> PyTree:
-    """Store `[T, envs, ...]` at `row`. The ring's length and `row` must be multiples of `T`."""
-    return jax.tree.map(
-        lambda old, new: jax.lax.dynamic_update_slice_in_dim(old, new, row, axis=0), ring, block
-    )
+class Priorities(NamedTuple):
+    tree: sum_tree.SumTree
+    highest: Array
 
 
-def sample(ring: PyTree, filled_rows: Array, key: Array, count: int) -> PyTree:
-    """`[1, count, ...]` transitions, drawn uniformly with replacement from the filled rows."""
-    rows, envs = jax.tree.leaves(ring)[0].shape[:2]
-    index = jax.random.randint(key, (1, count), 0, filled_rows * envs, jnp.int32)
-    return jax.tree.map(
-        lambda x: x.reshape(rows * envs, *x.shape[2:]).at[index].get(mode="promise_in_bounds"), ring
-    )
+@dataclasses.dataclass(frozen=True)
+class Prioritized:
+    """Draw windows in proportion to `priority ** exponent` (Schaul et al. 2016).
+
+    Attributes:
+        correction: weigh a window's loss by its probability to the power `-correction`, relative
+            to the largest in its minibatch. At 1 this undoes the bias.
+    """
+
+    exponent: Scalar
+    correction: Scalar
+
+    def empty(self, replay: Replay) -> Priorities:
+        return Priorities(sum_tree.empty(replay.rows * replay.envs), jnp.ones((), jnp.float32))
+
+    def admit(self, state: Priorities, replay: Replay, clock: Array) -> Priorities:
+        """Give the newest block's windows the highest priority yet, and those it broke none."""
+        offset = jnp.arange(replay.block_rows + replay.window - 1, dtype=jnp.int32)
+        older_rows = replay.filled_rows(clock) - replay.block_rows
+        whole = (offset < replay.block_rows) & (older_rows + offset >= replay.window - 1)
+        rows = (replay.first_row(clock) + offset) % replay.rows
+        places = rows[:, None] * replay.envs + jnp.arange(replay.envs, dtype=jnp.int32)
+        weights = jnp.repeat(jnp.where(whole, state.highest, 0), replay.envs)
+        return state._replace(tree=sum_tree.assign(state.tree, places.ravel(), weights))
+
+    def places(self, state: Priorities, key: Array, count: int) -> tuple[Array, Array]:
+        """`[count]` places, and the importance of each."""
+        places, weights = sum_tree.sample(state.tree, key, count)
+        return places, (weights.min() / weights) ** self.correction
+
+    def revise(self, state: Priorities, places: Array, errors: Array) -> Priorities:
+        """From `[rows, count]` errors, mostly the largest counts (Kapturowski et al. 2019)."""
+        priority = 0.9 * errors.max(0) + 0.1 * errors.mean(0)
+        weights = ((priority + _LEAST_PRIORITY) ** self.exponent).astype(jnp.float32)
+        tree = sum_tree.assign(state.tree, places, weights)
+        return Priorities(tree, jnp.maximum(state.highest, weights.max()))

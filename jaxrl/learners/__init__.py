@@ -1,5 +1,8 @@
 """Training loops, and the algorithms that are recipes for them."""
 
+from jaxrl.data.replay import Prioritized
+from jaxrl.learners.a2c import a2c, reinforce
+from jaxrl.learners.dqn import dqn
 from jaxrl.learners.es import es
 from jaxrl.learners.grpo import grpo
 from jaxrl.learners.learner import Learner, LearnerState
@@ -8,7 +11,9 @@ from jaxrl.learners.on_policy import OnPolicy
 from jaxrl.learners.optimization import Network
 from jaxrl.learners.population import Population
 from jaxrl.learners.ppo import ppo
+from jaxrl.learners.pqn import pqn
 from jaxrl.learners.sac import sac
+from jaxrl.learners.td3 import ddpg, td3
 
 __all__ = [
     "Learner",
@@ -17,8 +22,15 @@ __all__ = [
     "OffPolicy",
     "OnPolicy",
     "Population",
+    "Prioritized",
+    "a2c",
+    "ddpg",
+    "dqn",
     "es",
     "grpo",
     "ppo",
+    "pqn",
+    "reinforce",
     "sac",
+    "td3",
 ]

@@ -1,6 +1,7 @@
 """What the recipes' shorthands stand for."""
 
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -8,20 +9,23 @@ import optax
 from jax import Array
 
 from jaxrl import agents
+from jaxrl import objectives as obj
 from jaxrl.agents.dense import Activation
 from jaxrl.core.agent import Agent, Variables
 from jaxrl.core.env import Env
 from jaxrl.core.errors import UsageError
 from jaxrl.core.settings import Scalar
 from jaxrl.core.spaces import Box, Dict, Discrete
+from jaxrl.data.replay import Prioritized
 from jaxrl.learners.optimization import Network
-from jaxrl.objectives import Objective
 
 AGENT_SHORTHANDS = ("hidden", "activation")
 OPTIMIZER_SHORTHANDS = ("learning_rate", "max_grad_norm", "anneal_to", "anneal_steps")
 
 
-def default_agent(env: Env, hidden: tuple[int, ...], activation: Activation) -> Agent:
+def default_agent(
+    env: Env, hidden: tuple[int, ...], activation: Activation, layer_norm: bool = False
+) -> Agent:
     """A job scorer if the actions pick among the rows of `obs["jobs"]`, otherwise an MLP."""
     observation, action = env.observation_space, env.action_space
     jobs = observation.get("jobs") if isinstance(observation, Dict) else None
@@ -29,7 +33,7 @@ def default_agent(env: Env, hidden: tuple[int, ...], activation: Activation) -> 
         other_actions = action.n - jobs.shape[0]
         if other_actions in (0, 1):
             return agents.job_scorer(hidden, activation, other_actions)
-    return agents.mlp(hidden, activation)
+    return agents.mlp(hidden, activation, layer_norm)
 
 
 def episode_length(env: Env, rollout_length: int | None) -> int:
@@ -84,7 +88,7 @@ def adam(
 
 def actor_and_critic(
     env: Env,
-    objective: Objective,
+    objective: obj.Objective,
     agent: Agent,
     critic: Agent | None,
     normalize_obs: bool,
@@ -96,3 +100,38 @@ def actor_and_critic(
     if "critic" in objective.trains:
         built["critic"] = agents.chain(start, critic or agent, agents.value_head())
     return {name: Network(network, optimizer) for name, network in built.items()}
+
+
+def falling_epsilon(final: Scalar, steps: Scalar | None, budget: int) -> Callable[[Array], Array]:
+    """From 1 to `final`, linearly over `steps`, by default a fifth of the budget."""
+    horizon = budget / 5 if steps is None else steps
+    return lambda taken: jnp.where(taken < horizon, 1 - (1 - final) * taken / horizon, final)
+
+
+def prioritized(exponent: Scalar | None, correction: Scalar) -> Prioritized | None:
+    return None if exponent is None else Prioritized(exponent, correction)
+
+
+def q_learning(
+    network: str, reward_scale: Scalar, bootstrap: obj.Transform, n_steps: int
+) -> obj.Objective:
+    """Fit a network's `q` to n-step returns. Priorities cost nothing unless replay uses them."""
+    returns = obj.scale_rewards(reward_scale), bootstrap, obj.n_step_returns(n_steps)
+    return obj.chain(*returns, obj.td_priority(network), obj.q_loss(network))
+
+
+def greedy_actor(env: Env, learner: str, agent: Agent, normalize_obs: bool, dueling: bool) -> Agent:
+    """A network that writes `q`, and acts on the highest."""
+    if not isinstance(env.action_space, Discrete):
+        raise UsageError(
+            f"{learner} needs a Discrete action space, not {env.action_space}. Use ppo or td3."
+        )
+    head = agents.q_head(env.action_space, dueling=dueling)
+    return agents.chain(observe(env, normalize_obs), agent, head, agents.greedy_head())
+
+
+def action_critic(space: Box, agent: Agent | None, critic: Agent | None, joint: Agent) -> Agent:
+    """A network that writes `q` for an `action`. By default that joins after `agent`'s layers."""
+    before = [agent] if agent else []
+    critic = critic or agents.chain(*before, agents.append_action(space), joint)
+    return agents.chain(critic, agents.linear((), "q"))

@@ -27,6 +27,7 @@ def grpo(
     rollout_length: Count | None = None,
     num_epochs: Count = 1,
     num_minibatches: Count = 4,
+    num_microbatches: Count = 1,
     gamma: Fraction = 1.0,
     normalize_obs: bool = False,
     hidden: Widths = (32, 32),
@@ -53,7 +54,7 @@ def grpo(
         terms = obj.clipped_surrogate(clip), obj.entropy_bonus(entropy_weight)
         objective = obj.chain(obj.group_relative(), *terms)
         if kl_weight is not None:
-            objective = obj.chain(obj.reference_policy(), objective, obj.kl_penalty(kl_weight))
+            objective = obj.chain(obj.reference_policy(), objective, obj.kl_loss(kl_weight))
     agent = agent or defaults.default_agent(env, hidden, activation)
     schedule = anneal_steps or steps, num_envs * rollout_length, num_epochs * num_minibatches
     optimizer = optimizer or defaults.adam(learning_rate, max_grad_norm, anneal_to, *schedule)
@@ -66,6 +67,7 @@ def grpo(
         rollout_length=rollout_length,
         num_epochs=num_epochs,
         num_minibatches=num_minibatches,
+        num_microbatches=num_microbatches,
         group_size=group_size,
         gamma=gamma,
     )

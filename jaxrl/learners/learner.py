@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple, Self
 
 import jax
@@ -12,7 +12,7 @@ from jax import Array
 from jax.sharding import Mesh
 
 from jaxrl.agents import acting
-from jaxrl.core import metrics, rollout, sharding, trees
+from jaxrl.core import metrics, rollout, trees
 from jaxrl.core.agent import Agent, Variables
 from jaxrl.core.env import Env
 from jaxrl.core.errors import UsageError
@@ -21,7 +21,7 @@ from jaxrl.core.policy import Policy
 from jaxrl.core.settings import Scalar, require_divisible
 from jaxrl.core.struct import PyTree
 from jaxrl.core.trajectory import Trajectory
-from jaxrl.learners.optimization import Network, NetworkStates, bind, descend
+from jaxrl.learners.optimization import Minibatch, Network, NetworkStates, bind, descend
 from jaxrl.objectives import Batch, Networks, Objective
 
 METRIC_ROWS = 200
@@ -54,6 +54,10 @@ class Learner(abc.ABC):
 
     An iteration is `collect`, then `update`, and takes `num_envs × rollout_length` steps. `steps`
     is rounded up to whole iterations.
+
+    Attributes:
+        epsilon: from the steps taken so far to the chance of a uniformly random action.
+        num_microbatches: add up each minibatch's gradient over this many parts, to save memory.
     """
 
     env: Env
@@ -63,6 +67,8 @@ class Learner(abc.ABC):
     num_envs: int
     rollout_length: int
     gamma: Scalar
+    epsilon: Callable[[Array], Scalar] | None = None
+    num_microbatches: int = 1
     mesh: Mesh | None = None
 
     def __post_init__(self) -> None:
@@ -125,7 +131,8 @@ class Learner(abc.ABC):
 
     def step(self, state: LearnerState) -> tuple[LearnerState, Metrics]:
         """One iteration. `episode_return` and the env's figures are NaN if no episode ended."""
-        return self.update(*self.collect(state))
+        state, tallies = self.iterate(state)
+        return state, metrics.resolve(tallies)
 
     def iterate(self, state: LearnerState) -> tuple[LearnerState, Tallies]:
         """`step`, with the metrics left as sums so that a loop can combine them."""
@@ -171,7 +178,12 @@ class Learner(abc.ABC):
     def _fresh_episodes(self, state: LearnerState, key: Array) -> rollout.Episodes:
         return rollout.start(self.env, self.policy(state), jax.random.split(key, self.num_envs))
 
-    def _roll_on(self, state: LearnerState, **options: Array) -> tuple[LearnerState, Trajectory]:
+    def _exploration(self, state: LearnerState) -> dict[str, Scalar]:
+        """The options that the policy collects with."""
+        steps = state.clock.astype(jnp.float32) * self.steps_per_iteration
+        return {"epsilon": self.epsilon(steps)} if self.epsilon else {}
+
+    def _roll_on(self, state: LearnerState, **options: Scalar) -> tuple[LearnerState, Trajectory]:
         assert state.episodes is not None
         key, rollout_key = jax.random.split(state.key)
         episodes, trajectory = rollout.rollout(
@@ -187,7 +199,7 @@ class Learner(abc.ABC):
 
     def _update_counts(self, clock: Array, updates: int) -> Array:
         """Number this iteration's optimiser steps, modulo the periods so that none overflows."""
-        cycle = math.lcm(*(network.period for network in self.networks.values()))
+        cycle = math.lcm(*(network.cycle for network in self.networks.values()))
         return (clock % cycle) * (updates % cycle) + jnp.arange(updates, dtype=jnp.int32)
 
     def _descend(
@@ -198,8 +210,16 @@ class Learner(abc.ABC):
         key: Array,
         count: Array,
     ) -> tuple[NetworkStates, Tallies]:
-        minibatch = sharding.split(self.mesh, minibatch, axis=1)
-        return descend(self.networks, self.objective, states, minibatch, carries, key, count)
+        samples = Minibatch(minibatch, carries, self.num_microbatches, self.mesh)
+        return descend(self.networks, self.objective, states, samples, key, count)
+
+
+def has_memory(states: NetworkStates) -> bool:
+    return not trees.is_empty([state.variables.initial_carry for state in states.values()])
+
+
+def initial_carries(states: NetworkStates, count: int) -> dict[str, PyTree]:
+    return {name: trees.repeat(s.variables.initial_carry, count) for name, s in states.items()}
 
 
 def adapt_stats(states: NetworkStates, nets: Networks, batch: Batch) -> NetworkStates:

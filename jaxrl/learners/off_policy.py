@@ -3,7 +3,7 @@
 import dataclasses
 import fractions
 import math
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,77 +15,104 @@ from jaxrl.core.metrics import Tallies
 from jaxrl.core.settings import Range, is_traced
 from jaxrl.core.struct import PyTree
 from jaxrl.core.trajectory import Trajectory
-from jaxrl.data import replay
-from jaxrl.learners.learner import Learner, LearnerState, adapt_stats
+from jaxrl.data.replay import Priorities, Prioritized, Replay
+from jaxrl.learners.learner import Learner, LearnerState, adapt_stats, has_memory, initial_carries
 from jaxrl.learners.optimization import NetworkStates, bind, when
 from jaxrl.objectives import Batch
 
-_STORED = ("obs", "action", "reward", "next_obs", "terminated", "truncated", "duration", "info")
+_STORED = (
+    *("obs", "action", "reward", "next_obs"),
+    *("terminated", "truncated", "duration", "first", "info"),
+)
 _LONGEST_ODD_ROLLOUT = 100
+_USUAL_BURN_IN, _USUAL_SEQUENCE = 8, 16
 
 UpdateRate = Annotated[float, Range(0, open_low=True)]
-_Learned = tuple[NetworkStates, tuple[PyTree, ...]]
+BufferSize = Annotated[int, Range(1, 2**30)]
+
+
+class Memory(NamedTuple):
+    ring: PyTree
+    priorities: Priorities | None
+
+
+class _Learned(NamedTuple):
+    networks: NetworkStates
+    objective: tuple[PyTree, ...]
+    priorities: Priorities | None
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class OffPolicy(Learner):
-    """Learns from replay. Each minibatch is `[1, batch_size]` single transitions.
+    """Learns from replay. A minibatch is `batch_size` columns of consecutive steps.
+
+    A column has `burn_in` rows, which only warm up memory from its initial state, then
+    `sequence_length` rows with a loss, then any that the transforms need to look ahead to. Unless
+    a network has memory, the defaults make that a single transition.
 
     Attributes:
         buffer_size: transitions kept, rounded up to whole iterations.
         warmup_steps: steps of uniformly random actions before the first update, rounded likewise.
         updates: optimiser steps per iteration.
+        prioritized: draw by the `priority` that the objective writes, rather than uniformly.
     """
 
     batch_size: int
     buffer_size: int
     warmup_steps: int
     updates: int
-
-    @property
-    def _blocks(self) -> int:
-        return math.ceil(self.buffer_size / self.steps_per_iteration)
+    burn_in: int | None = None
+    sequence_length: int | None = None
+    prioritized: Prioritized | None = None
 
     @property
     def _warmup_iterations(self) -> int:
         return math.ceil(self.warmup_steps / self.steps_per_iteration)
 
+    def _loss_rows(self, networks: NetworkStates) -> slice:
+        remembers = has_memory(networks)
+        start = _USUAL_BURN_IN * remembers if self.burn_in is None else self.burn_in
+        return slice(start, start + (self.sequence_length or (_USUAL_SEQUENCE if remembers else 1)))
+
+    def _replay(self, networks: NetworkStates) -> Replay:
+        blocks = math.ceil(self.buffer_size / self.steps_per_iteration)
+        window = self._loss_rows(networks).stop + self.objective.needs.rows_ahead
+        least = (window - 1 + self.rollout_length) * self.num_envs
+        if blocks * self.steps_per_iteration < least:
+            raise UsageError(
+                f"buffer_size={self.buffer_size} is too small for sequences of {window} steps "
+                f"from {self.num_envs} envs: use at least {least}."
+            )
+        return Replay(blocks, self.rollout_length, self.num_envs, window)
+
     def collect(self, state: LearnerState) -> tuple[LearnerState, Trajectory]:
         warming_up = state.clock < self._warmup_iterations
-        return self._roll_on(state, epsilon=warming_up.astype(jnp.float32))
+        epsilon = self._exploration(state).get("epsilon", 0.0)
+        return self._roll_on(state, epsilon=jnp.where(warming_up, 1.0, epsilon))
 
     def _start(self, state: LearnerState, key: Array) -> LearnerState:
-        for name, network in state.networks.items():
-            if not trees.is_empty(network.variables.initial_carry):
-                raise UsageError(
-                    f"The {name} has memory, but replay holds single transitions. "
-                    "Use an agent without gru or lstm, or an on-policy learner such as ppo."
-                )
         state = state._replace(episodes=self._fresh_episodes(state, key))
-        example = _stored(jax.eval_shape(self.collect, state)[1])
-        return state._replace(memory=replay.empty(example, self._blocks * self.rollout_length))
+        replay = self._replay(state.networks)
+        ring = replay.empty(_stored(jax.eval_shape(self.collect, state)[1]))
+        priorities = self.prioritized.empty(replay) if self.prioritized else None
+        return state._replace(memory=Memory(ring, priorities))
 
     def _learn(
         self, state: LearnerState, trajectory: Trajectory, key: Array
     ) -> tuple[LearnerState, Tallies]:
         stats_key, updates_key = jax.random.split(key)
-        nets = bind(self.networks, state.networks, {}, stats_key)
+        carries = initial_carries(state.networks, self.num_envs) | {"actor": trajectory.carry}
+        nets = bind(self.networks, state.networks, carries, stats_key)
         networks = adapt_stats(state.networks, nets, Batch.of(trajectory, self.gamma))
-        row = (state.clock % self._blocks) * self.rollout_length
+        replay, (ring, priorities) = self._replay(networks), state.memory
         # Every device keeps the whole buffer, so that sampling needs no communication.
-        ring = replay.write(state.memory, sharding.split(self.mesh, _stored(trajectory), None), row)
-        ring = sharding.split(self.mesh, ring, axis=None)
-        filled_rows = (jnp.minimum(state.clock, self._blocks - 1) + 1) * self.rollout_length
+        block = sharding.split(self.mesh, _stored(trajectory), axis=None)
+        ring = sharding.split(self.mesh, replay.write(ring, block, state.clock), axis=None)
+        if self.prioritized:
+            priorities = self.prioritized.admit(priorities, replay, state.clock)
 
         def update(learned: _Learned, xs: tuple[Array, Array]) -> tuple[_Learned, Tallies]:
-            (networks, objective), (keys, count) = learned, xs
-            sample_key, network_key, prepare_key, descend_key = keys
-            batch = self._as_batch(replay.sample(ring, filled_rows, sample_key, self.batch_size))
-            batch = sharding.split(self.mesh, batch, axis=1)
-            nets = bind(self.networks, networks, {}, network_key)
-            objective, batch = self.objective.prepare(objective, batch, nets, prepare_key)
-            networks, tallies = self._descend(networks, batch, {}, descend_key, count)
-            return (networks, objective), tallies
+            return self._update_from(ring, state.clock, learned, *xs)
 
         def run_updates(learned: _Learned) -> tuple[_Learned, Tallies]:
             keys = jax.random.split(updates_key, (self.updates, 4))
@@ -93,14 +120,35 @@ class OffPolicy(Learner):
             learned, tallies = jax.lax.scan(update, learned, (keys, counts))
             return learned, metrics.add_up(tallies)
 
-        warm = state.clock >= self._warmup_iterations - 1
-        (networks, objective), tallies = when(warm, run_updates, (networks, state.objective))
-        return state._replace(networks=networks, objective=objective, memory=ring), tallies
+        enough = max(self._warmup_iterations, math.ceil(replay.window / self.rollout_length))
+        learned = _Learned(networks, state.objective, priorities)
+        learned, tallies = when(state.clock >= enough - 1, run_updates, learned)
+        state = state._replace(networks=learned.networks, objective=learned.objective)
+        return state._replace(memory=Memory(ring, learned.priorities)), tallies
 
-    def _as_batch(self, transitions: dict[str, PyTree]) -> Batch:
-        every = jnp.ones((1, self.batch_size), bool)
-        gamma = jnp.asarray(self.gamma, jnp.float32)
-        return Batch(transitions, first=every, live=every, mask=every, gamma=gamma)
+    def _update_from(
+        self, ring: PyTree, clock: Array, learned: _Learned, keys: Array, count: Array
+    ) -> tuple[_Learned, Tallies]:
+        networks, objective, priorities = learned
+        sample_key, network_key, prepare_key, descend_key = keys
+        replay, rows, extras = self._replay(networks), self._loss_rows(networks), {}
+        if self.prioritized and priorities:
+            places, importance = self.prioritized.places(priorities, sample_key, self.batch_size)
+            extras["importance"] = trees.repeat(importance, replay.window)
+        else:
+            places = replay.uniform_places(clock, sample_key, self.batch_size)
+        live = jnp.ones((replay.window, self.batch_size), bool)
+        mask, gamma = jnp.zeros_like(live).at[rows].set(True), jnp.float32(self.gamma)
+        batch = Batch(replay.read(ring, places), live=live, mask=mask, gamma=gamma, **extras)
+        batch = sharding.split(self.mesh, batch, axis=1)
+        carries = initial_carries(networks, self.batch_size)
+        nets = bind(self.networks, networks, carries, network_key)
+        objective, batch, figures = self.objective.prepare(objective, batch, nets, prepare_key)
+        if self.prioritized and priorities:
+            priorities = self.prioritized.revise(priorities, places, batch["priority"][rows])
+        batch = batch.map(lambda x: x[: rows.stop])
+        networks, tallies = self._descend(networks, batch, carries, descend_key, count)
+        return _Learned(networks, objective, priorities), figures | tallies
 
 
 def _stored(trajectory: Trajectory) -> dict[str, PyTree]:

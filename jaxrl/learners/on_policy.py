@@ -1,22 +1,24 @@
 """The on-policy loop: collect, prepare the batch once, then epochs of shuffled minibatches."""
 
 import dataclasses
-from collections.abc import Callable
+import functools
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.core import metrics, sharding, trees
+from jaxrl.core import metrics, sharding
 from jaxrl.core.metrics import Tallies
 from jaxrl.core.rollout import rollout_groups
 from jaxrl.core.settings import require_divisible
 from jaxrl.core.struct import PyTree
 from jaxrl.core.trajectory import Trajectory
-from jaxrl.learners.learner import Learner, LearnerState, adapt_stats
+from jaxrl.learners.learner import Learner, LearnerState, adapt_stats, has_memory, initial_carries
 from jaxrl.learners.optimization import NetworkStates, bind
+from jaxrl.learners.resampling import resample
 from jaxrl.learners.shuffle import permutation
 from jaxrl.objectives import Batch
+from jaxrl.objectives.episodes import scores
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -31,8 +33,8 @@ class OnPolicy(Learner):
             their randomness, and runs one episode in each. Otherwise episodes run on.
     """
 
-    num_epochs: int
-    num_minibatches: int
+    num_epochs: int = 1
+    num_minibatches: int = 1
     group_size: int | None = None
 
     def __post_init__(self) -> None:
@@ -43,30 +45,49 @@ class OnPolicy(Learner):
         require_divisible(*batch, self.num_minibatches, "num_minibatches")
 
     def collect(self, state: LearnerState) -> tuple[LearnerState, Trajectory]:
+        options = self._exploration(state)
         if self.group_size is None:
-            return self._roll_on(state)
+            return self._roll_on(state, **options)
         key, rollout_key = jax.random.split(state.key)
-        groups = self.num_envs // self.group_size, self.group_size
-        policy, length = self.policy(state), self.rollout_length
-        return state._replace(key=key), rollout_groups(
-            self.env, policy, rollout_key, length, *groups, self.mesh
+        policy, groups = self.policy(state), self.num_envs // self.group_size
+        play = functools.partial(
+            rollout_groups, self.env, policy, rollout_key, self.rollout_length, groups
         )
+        trajectory = play(self.group_size, self.mesh, **options)
+        if self.objective.needs.greedy_return:
+            score = scores(Batch.of(play(1, greedy=True), self.gamma))[trajectory.extras["group"]]
+            trajectory = trajectory._replace(extras=trajectory.extras | {"greedy_return": score})
+        return state._replace(key=key), trajectory
+
+    def iterate(self, state: LearnerState) -> tuple[LearnerState, Tallies]:
+        if self.objective.needs.rounds == 1 or self.group_size is None:
+            return super().iterate(state)
+        state, first = self.collect(state)
+        state, trajectory, more_rounds = resample(self, self.group_size, state, first)
+        state, tallies = self._update(state, trajectory)
+        # The episodes that were kept are a biased sample, so the first round's are logged.
+        extra = {"extra_steps": more_rounds * self.steps_per_iteration}
+        return state, tallies | first.tallies() | extra
 
     def _start(self, state: LearnerState, key: Array) -> LearnerState:
-        if self._keeps_sequences(state):
-            columns = self.num_envs, "num_envs (minibatches keep each env's steps together)"
-            require_divisible(*columns, self.num_minibatches, "num_minibatches")
-        carries = {
-            name: trees.repeat(network.variables.initial_carry, self.num_envs)
-            for name, network in state.networks.items()
-            if name != "actor"
-        }
+        together, parts = self._columns_together(state), self.num_minibatches
+        size = self.steps_per_iteration, "num_envs × rollout_length"
+        if together:
+            unit = "each env's steps" if together == 1 else f"the steps of {together} envs"
+            require_divisible(self.num_envs, "num_envs", together, "envs per loss")
+            name = "num_envs" if together == 1 else f"num_envs / {together}"
+            size = self.num_envs // together, f"{name} (minibatches keep {unit} together)"
+        require_divisible(*size, parts, "num_minibatches")
+        require_divisible(
+            size[0] // parts, "a minibatch", self.num_microbatches, "num_microbatches"
+        )
+        carries = initial_carries(state.networks, self.num_envs)
+        del carries["actor"]
         episodes = None if self.group_size else self._fresh_episodes(state, key)
         return state._replace(episodes=episodes, memory=carries)
 
-    def _keeps_sequences(self, state: LearnerState) -> bool:
-        carries = [network.variables.initial_carry for network in state.networks.values()]
-        return self.objective.needs_sequences or not trees.is_empty(carries)
+    def _columns_together(self, state: LearnerState) -> int:
+        return self.objective.columns_together or int(has_memory(state.networks))
 
     def _learn(
         self, state: LearnerState, trajectory: Trajectory, key: Array
@@ -75,7 +96,9 @@ class OnPolicy(Learner):
         carries = state.memory | {"actor": trajectory.carry}
         nets = bind(self.networks, state.networks, carries, network_key)
         collected = Batch.of(trajectory, self.gamma)
-        objective, batch = self.objective.prepare(state.objective, collected, nets, prepare_key)
+        objective, batch, figures = self.objective.prepare(
+            state.objective, collected, nets, prepare_key
+        )
         batch = sharding.split(self.mesh, batch, axis=None)  # a minibatch draws on every env
         networks, tallies = self._run_epochs(state, batch, carries, epochs_key)
         # Statistics move last, so that the loss sees the very policy that acted.
@@ -84,37 +107,32 @@ class OnPolicy(Learner):
             name: nets[name].agent.replay(nets[name].variables, nets[name].history(collected))[0]
             for name in state.memory
         }
-        return state._replace(networks=networks, objective=objective, memory=memory), tallies
+        state = state._replace(networks=networks, objective=objective, memory=memory)
+        return state, figures | tallies
 
     def _run_epochs(
         self, state: LearnerState, batch: Batch, carries: PyTree, key: Array
     ) -> tuple[NetworkStates, Tallies]:
-        if not self._keeps_sequences(state):
-            size = batch["mask"].size
-            batch = _per_sample(lambda x: x.reshape(1, size, *x.shape[2:]), batch)
-        columns, updates = batch["mask"].shape[1], self.num_epochs * self.num_minibatches
+        together = self._columns_together(state)
+        if not together:
+            size, together = batch["mask"].size, 1
+            batch = batch.map(lambda x: x.reshape(1, size, *x.shape[2:]))
+        updates = self.num_epochs * self.num_minibatches
         shuffle_key, update_key = jax.random.split(key)
-        orders = jax.vmap(lambda key: permutation(key, columns))(
+        orders = jax.vmap(lambda key: permutation(key, batch.width // together))(
             jax.random.split(shuffle_key, self.num_epochs)
         )
+        orders = orders[..., None] * together + jnp.arange(together, dtype=jnp.int32)
 
         def update(networks: NetworkStates, xs: tuple[Array, ...]) -> tuple[NetworkStates, Tallies]:
             chosen, key, count = xs
             minibatch, memory = batch, carries
             if self.num_minibatches > 1:
-                minibatch = _per_sample(lambda x: _take(x, chosen, axis=1), batch)
-                memory = jax.tree.map(lambda x: _take(x, chosen, axis=0), carries)
+                minibatch = batch.columns(chosen)
+                memory = jax.tree.map(lambda x: jnp.take(x, chosen, 0, mode="clip"), carries)
             return self._descend(networks, minibatch, memory, key, count)
 
         counts = self._update_counts(state.clock, updates)
         xs = orders.reshape(updates, -1), jax.random.split(update_key, updates), counts
         networks, tallies = jax.lax.scan(update, state.networks, xs)
         return networks, metrics.add_up(tallies)
-
-
-def _per_sample(function: Callable[[Array], Array], batch: Batch) -> Batch:
-    return jax.tree.map(lambda x: function(x) if jnp.ndim(x) else x, batch)
-
-
-def _take(x: Array, index: Array, axis: int) -> Array:
-    return jnp.take(x, index, axis, mode="clip")

@@ -2,17 +2,20 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import optax
 from jax import Array
+from jax.sharding import Mesh
 
-from jaxrl.core import metrics, trees
+from jaxrl.core import metrics, sharding, trees
 from jaxrl.core.agent import Agent, Named, Variables
 from jaxrl.core.errors import UsageError
-from jaxrl.core.metrics import Tallies
+from jaxrl.core.metrics import Mean, Tallies
 from jaxrl.core.settings import Scalar
 from jaxrl.core.struct import PyTree
 from jaxrl.objectives import Batch, Networks, Objective
@@ -32,12 +35,18 @@ class Network:
     Attributes:
         tau: keep target weights, and after each update set them to `τ new + (1 - τ) target`.
         period: update on every `period`-th optimiser step.
+        target_period: move the targets only on every `target_period`-th optimiser step.
     """
 
     agent: Agent
     optimizer: optax.GradientTransformation
     tau: Scalar | None = None
     period: int = 1
+    target_period: int = 1
+
+    @property
+    def cycle(self) -> int:
+        return math.lcm(self.period, self.target_period)
 
     def init(self, key: Array, inputs: Named, variables: Variables | None = None) -> NetworkState:
         variables = variables or self.agent.init(key, inputs)
@@ -51,12 +60,15 @@ class Network:
             NetworkState(variables, target, self.optimizer.init(variables.params))
         )
 
-    def apply_gradient(self, state: NetworkState, gradient: PyTree) -> NetworkState:
+    def apply_gradient(self, state: NetworkState, gradient: PyTree, count: Array) -> NetworkState:
         params, target = state.variables.params, state.target_params
         updates, optimizer_state = self.optimizer.update(gradient, state.optimizer_state, params)
         params = optax.apply_updates(params, updates)
         if self.tau is not None:
-            target = optax.incremental_update(params, target, self.tau)
+            moved = optax.incremental_update(params, target, self.tau)
+            every_step = self.target_period == 1
+            due = count % self.target_period == 0
+            target = moved if every_step else trees.where(due, moved, target)
         updated = NetworkState(state.variables._replace(params=params), target, optimizer_state)
         return trees.cast_like(updated, state)
 
@@ -85,27 +97,65 @@ def bind(
     )
 
 
+class Minibatch(NamedTuple):
+    """The samples of one optimiser step."""
+
+    batch: Batch
+    carries: Mapping[str, PyTree]  # [B, ...] each network's memory before row 0
+    parts: int = 1
+    mesh: Mesh | None = None
+
+    def sum_over_parts(
+        self, gradient: Callable[[Batch, Mapping[str, PyTree], Array], PyTree], key: Array
+    ) -> tuple[PyTree, Tallies]:
+        """Add up `gradient(batch, carries, key) -> (gradients, tallies)`, a part at a time."""
+        if self.parts == 1:
+            return gradient(sharding.split(self.mesh, self.batch, axis=1), self.carries, key)
+        width = self.batch.width // self.parts
+
+        @jax.jit  # traced once, for its shapes and for the loop
+        def of_part(index: Array) -> PyTree:
+            def cut(axis: int, x: Array) -> Array:
+                return jax.lax.dynamic_slice_in_dim(x, index * width, width, axis)
+
+            batch = sharding.split(self.mesh, self.batch.map(functools.partial(cut, 1)), axis=1)
+            carries = jax.tree.map(functools.partial(cut, 0), self.carries)
+            return gradient(batch, carries, jax.random.fold_in(key, index))
+
+        def add(sofar: PyTree, index: Array) -> tuple[PyTree, None]:
+            return jax.tree.map(jnp.add, sofar, of_part(index)), None
+
+        indices = jnp.arange(self.parts, dtype=jnp.int32)
+        nothing: PyTree = metrics.zeros_like(jax.eval_shape(of_part, indices[0]))
+        gradients, tallies = jax.lax.scan(add, nothing, indices)[0]
+        whole = {name: Mean.of(x.total) for name, x in tallies.items() if name.startswith("loss/")}
+        return gradients, tallies | whole
+
+
 def descend(
     networks: Mapping[str, Network],
     objective: Objective,
     states: NetworkStates,
-    minibatch: Batch,
-    carries: Mapping[str, PyTree],
+    minibatch: Minibatch,
     key: Array,
     count: Array,
 ) -> tuple[NetworkStates, Tallies]:
     """Optimiser step number `count`. Networks of one period share one gradient computation."""
-    network_key, loss_key = jax.random.split(key)
+    minibatch = minibatch._replace(batch=objective.weighed(minibatch.batch))
 
     def update(names: list[str], states: NetworkStates) -> tuple[NetworkStates, Tallies]:
-        nets = bind(networks, states, carries, network_key)
-
-        def loss(params: dict[str, PyTree]) -> tuple[Array, Tallies]:
+        def loss(
+            params: dict[str, PyTree], batch: Batch, carries: Mapping[str, PyTree], key: Array
+        ) -> tuple[Array, Tallies]:
+            network_key, loss_key = jax.random.split(key)
+            nets = bind(networks, states, carries, network_key)
             trained = {name: nets[name].with_params(params[name]) for name in names}
-            return objective.loss(minibatch, Networks(nets | trained), loss_key, names)
+            return objective.loss(batch, Networks(nets | trained), loss_key, names)
 
-        gradients, tallies = jax.grad(loss, has_aux=True)({n: nets[n].params for n in names})
-        updated = {n: networks[n].apply_gradient(states[n], gradients[n]) for n in names}
+        params = {name: states[name].variables.params for name in names}
+        gradient = functools.partial(jax.grad(loss, has_aux=True), params)
+        gradients, tallies = minibatch.sum_over_parts(gradient, key)
+        updated = {n: networks[n].apply_gradient(states[n], gradients[n], count) for n in names}
         return states | updated, tallies
 
     tallies: Tallies = {}

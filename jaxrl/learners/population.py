@@ -77,11 +77,13 @@ class Population(Learner):
         network_key, prepare_key, update_key, stats_key = jax.random.split(key, 4)
         nets = bind(self.networks, state.networks, {}, network_key)
         batch = Batch.of(trajectory, self.gamma) | {"sigma": jnp.asarray(self.sigma, jnp.float32)}
-        objective, batch = self.objective.prepare(state.objective, batch, nets, prepare_key)
+        objective, batch, figures = self.objective.prepare(
+            state.objective, batch, nets, prepare_key
+        )
         networks, tallies = self._descend(state.networks, batch, {}, update_key, state.clock)
         state = state._replace(networks=networks, objective=objective)
         tallies["live_steps"] = jnp.sum(trajectory.episode_length, dtype=jnp.int32)
-        return state._replace(networks=self._adapted(state, stats_key)), tallies
+        return state._replace(networks=self._adapted(state, stats_key)), figures | tallies
 
     def _adapted(self, state: LearnerState, key: Array) -> NetworkStates:
         """Members keep no observations, so statistics learn from one episode of the actor."""

@@ -24,6 +24,7 @@ def ppo(
     rollout_length: Count = 64,
     num_epochs: Count = 4,
     num_minibatches: Count = 4,
+    num_microbatches: Count = 1,
     gamma: Fraction = 0.99,
     normalize_obs: bool = False,
     hidden: Widths = (64, 64),
@@ -67,5 +68,6 @@ def ppo(
         rollout_length=rollout_length,
         num_epochs=num_epochs,
         num_minibatches=num_minibatches,
+        num_microbatches=num_microbatches,
         gamma=gamma,
     )

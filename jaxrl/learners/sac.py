@@ -1,7 +1,5 @@
 """Soft actor-critic (Haarnoja et al. 2018; Christodoulou 2019 for discrete actions)."""
 
-from typing import Annotated
-
 import jax.numpy as jnp
 import optax
 from jax import Array
@@ -17,7 +15,6 @@ from jaxrl.core.settings import (
     Fraction,
     NonNegative,
     Positive,
-    Range,
     Scalar,
     Whole,
     checked,
@@ -25,7 +22,7 @@ from jaxrl.core.settings import (
 from jaxrl.core.spaces import Box, Discrete
 from jaxrl.core.struct import PyTree
 from jaxrl.learners import defaults
-from jaxrl.learners.off_policy import OffPolicy, UpdateRate, iteration_sizes
+from jaxrl.learners.off_policy import BufferSize, OffPolicy, UpdateRate, iteration_sizes
 from jaxrl.learners.optimization import Network
 
 
@@ -46,7 +43,7 @@ class Temperature(Agent):
 @checked(
     agent=defaults.AGENT_SHORTHANDS,
     optimizer=defaults.OPTIMIZER_SHORTHANDS,
-    objective=("reward_scale", "learn_temperature", "target_entropy"),
+    objective=("reward_scale", "n_steps", "learn_temperature", "target_entropy"),
 )
 def sac(
     env: Env,
@@ -55,9 +52,13 @@ def sac(
     num_envs: Count = 1,
     rollout_length: Count | None = None,
     batch_size: Count = 256,
-    buffer_size: Annotated[int, Range(1, 2**30)] = 100_000,
+    buffer_size: BufferSize = 100_000,
     warmup_steps: Whole = 1_000,
     updates_per_step: UpdateRate = 1.0,
+    burn_in: Whole | None = None,
+    sequence_length: Count | None = None,
+    priority_exponent: NonNegative | None = None,
+    priority_correction: Fraction = 0.5,
     actor_period: Count = 1,
     gamma: Fraction = 0.99,
     tau: Fraction = 0.005,
@@ -68,6 +69,7 @@ def sac(
     agent: Agent | None = None,
     critic: Agent | None = None,
     reward_scale: Positive = 1.0,
+    n_steps: Count = 1,
     learn_temperature: bool = True,
     target_entropy: Scalar | None = None,
     objective: obj.Objective | None = None,
@@ -86,19 +88,16 @@ def sac(
     if not isinstance(space, Box | Discrete):
         raise UsageError(f"sac needs a Box or Discrete action space, not {space}. Use ppo or grpo.")
     if objective is None:
-        terms = obj.soft_critic_loss(), obj.soft_actor_loss()
-        objective = obj.chain(obj.scale_rewards(reward_scale), *terms)
-        if learn_temperature:
-            objective = obj.chain(objective, obj.temperature_loss(target_entropy))
+        values = defaults.q_learning("critic", reward_scale, obj.soft_bootstrap(), n_steps)
+        tuning = [obj.temperature_loss(target_entropy)] if learn_temperature else []
+        objective = obj.chain(values, obj.soft_actor_loss(), *tuning)
     start = defaults.observe(env, normalize_obs)
     body = agent or defaults.default_agent(env, hidden, activation)
     actor = agents.chain(start, body, agents.policy_head(space, squash=True))
     if isinstance(space, Discrete):
         q_network = agents.chain(critic or body, agents.q_head(space))
     else:
-        joint = agents.chain(agents.append_action(space), agents.mlp(hidden, activation))
-        critic = critic or (agents.chain(agent, joint) if agent else joint)
-        q_network = agents.chain(critic, agents.linear((), "q"))
+        q_network = defaults.action_critic(space, agent, critic, agents.mlp(hidden, activation))
     twins = agents.chain(start, agents.ensemble(q_network, 2, "q"))
 
     rollout_length, updates = iteration_sizes(num_envs, rollout_length, updates_per_step)
@@ -123,5 +122,8 @@ def sac(
         buffer_size=buffer_size,
         warmup_steps=warmup_steps,
         updates=updates,
+        burn_in=burn_in,
+        sequence_length=sequence_length,
+        prioritized=defaults.prioritized(priority_exponent, priority_correction),
         gamma=gamma,
     )

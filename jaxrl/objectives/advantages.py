@@ -1,44 +1,36 @@
-"""Transforms that turn rewards into `advantage` and `returns`."""
+"""Transforms that give each step its own `advantage` and `returns`."""
 
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.core.settings import Fraction, Positive, Whole, checked
+from jaxrl.core.settings import Fraction, checked
 from jaxrl.objectives import maths
 from jaxrl.objectives.batch import Batch
+from jaxrl.objectives.episodes import rewards_to_go, with_advantage
 from jaxrl.objectives.networks import Networks
 from jaxrl.objectives.parts import Transform, transform
-
-
-@checked()
-def scale_rewards(factor: Positive) -> Transform:
-    """Multiply the rewards that the losses see. Logged returns stay in the env's units."""
-
-    def scale_rewards(batch: Batch, nets: Networks, key: Array) -> Batch:
-        return batch | {"reward": factor * batch["reward"]}
-
-    return transform(scale_rewards)
 
 
 @checked()
 def gae(lam: Fraction = 0.95) -> Transform:
     """Write the critic's `value`, the generalised `advantage`, and their sum as `returns`."""
 
+    @transform
     def gae(batch: Batch, nets: Networks, key: Array) -> Batch:
         value = nets["critic"](batch)["value"]
-        next_value = nets["critic"].next(batch)["value"]
+        next_value, trace = nets["critic"].next(batch)["value"], lam
+        if "acted" in batch:
+            # With no value and λ = 1 there, a gap hands on what follows it unchanged.
+            before_gap = ~jnp.roll(batch["acted"], -1, 0).at[-1].set(True) & ~batch.done
+            value = jnp.where(batch["acted"], value, 0)
+            next_value, trace = jnp.where(before_gap, 0, next_value), jnp.where(before_gap, 1, lam)
         endings = batch["terminated"], batch["truncated"]
         advantage = maths.gae(
-            batch["reward"], value, next_value, *endings, discount=batch.discount, lam=lam
+            batch["reward"], value, next_value, *endings, discount=batch.discount, lam=trace
         )
         return batch | {"value": value, "advantage": advantage, "returns": value + advantage}
 
-    return transform(gae)
-
-
-def _rewards_to_go(batch: Batch) -> Array:
-    done = batch["terminated"] | batch["truncated"]
-    return maths.discounted_returns(batch["reward"], done, batch.discount)
+    return gae
 
 
 def returns() -> Transform:
@@ -47,32 +39,32 @@ def returns() -> Transform:
     No critic is used, so rewards past a truncation or the batch's last row count as 0.
     """
 
+    @transform
     def returns(batch: Batch, nets: Networks, key: Array) -> Batch:
-        to_go = _rewards_to_go(batch)
+        to_go = rewards_to_go(batch)
         return batch | {"returns": to_go, "advantage": to_go}
 
-    return transform(returns)
+    return returns
 
 
-@checked()
-def group_relative(*, scale: bool = True, ddof: Whole = 1, epsilon: Positive = 1e-6) -> Transform:
-    """Give every step, as `advantage`, its episode's discounted return relative to its group's.
+def greedy_baseline() -> Transform:
+    """Subtract from `advantage` what the greedy policy earns from the same start (Li et al. 2024).
 
-    The arguments are those of `maths.group_relative`; by default the variance divides by `n - 1`.
+    That episode is played besides the run's `steps`, once per group.
     """
 
-    def group_relative(batch: Batch, nets: Networks, key: Array) -> Batch:
-        score, group = _rewards_to_go(batch)[0], batch["group"][0]
-        relative = maths.group_relative(score, group, scale=scale, ddof=ddof, epsilon=epsilon)
-        return batch | {"advantage": jnp.where(batch["mask"], relative, 0)}
+    @transform
+    def greedy_baseline(batch: Batch, nets: Networks, key: Array) -> Batch:
+        return with_advantage(batch, batch["advantage"] - batch["greedy_return"])
 
-    return transform(group_relative)
+    return greedy_baseline.needing(greedy_return=True)
 
 
 def normalize_advantages() -> Transform:
-    """Standardise `advantage` over the unmasked samples of the whole batch."""
+    """Standardise `advantage` over the samples of the whole batch that count."""
 
+    @transform
     def normalize_advantages(batch: Batch, nets: Networks, key: Array) -> Batch:
-        return batch | {"advantage": maths.standardize(batch["advantage"], batch["mask"])}
+        return batch | {"advantage": maths.standardize(batch["advantage"], batch.counted)}
 
-    return transform(normalize_advantages)
+    return normalize_advantages

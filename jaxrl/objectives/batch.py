@@ -1,6 +1,6 @@
 """The named arrays that flow through an objective."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 import jax
@@ -12,16 +12,31 @@ from jaxrl.core import trees
 from jaxrl.core.errors import UsageError, unknown_name
 from jaxrl.core.trajectory import Trajectory
 
+_EPISODES = "use a learner that collects whole episodes in groups, such as grpo"
+_ON_POLICY = "use a learner that samples from its policy and learns at once, such as ppo"
 _SUPPLIERS = {
     "advantage": "put gae(), returns() or group_relative() before it in the chain",
-    "returns": "put gae() or returns() before it in the chain",
+    "returns": "put gae(), returns() or n_step_returns() before it in the chain",
     "value": "put gae() before it in the chain",
+    "next_value": (
+        "put greedy_bootstrap(), deterministic_bootstrap() or soft_bootstrap() before it in the "
+        "chain"
+    ),
+    "priority": "put td_priority() after the returns in the chain",
     "reference_log_prob": "put reference_policy() before it in the chain",
-    "group": "use a learner that collects groups, such as grpo",
+    "teacher_log_prob": "put teacher_policy(policy) before it in the chain",
+    "entropy": "put policy_entropy() before it in the chain",
+    "expected_score": "put policy_entropy() before it in the chain, and use discrete actions",
+    "expert": "put expert_episodes(trajectory) before it in the chain",
+    "group": _EPISODES,
+    "cut": _EPISODES,
+    "greedy_return": _EPISODES,
     "member": "use a learner that collects a population, such as es",
-    "draw": "use an on-policy learner, such as ppo",
-    "log_prob": "use an on-policy learner, such as ppo",
+    "draw": _ON_POLICY,
+    "log_prob": _ON_POLICY,
 }
+# Rows in which the agent did not act still hold what it sees.
+_SEEN = ("obs", "next_obs", "episode_return", "greedy_return")
 
 
 class MissingInputError(UsageError, KeyError):
@@ -34,24 +49,68 @@ class Batch(dict[str, Any]):
     """A dict of `[T, B, ...]` arrays, and of scalars that hold for all samples.
 
     It starts with the fields and extras of a `Trajectory`, and with:
-        mask: the samples that count in a loss; at first the same as `live`.
+        mask: the samples that may count in a loss; at first those in which the agent acted.
         gamma: `[]` the discount per unit of time.
+    Filters add `keep`, which is false all along a column that counts in no sum and no denominator.
     `batch | {"name": array}` gives a batch with more.
     """
 
     @staticmethod
     def of(trajectory: Trajectory, gamma: ArrayLike) -> "Batch":
-        """Start a batch. Padding becomes zeros, so what it held reaches no value or gradient."""
+        """Start a batch. Padding becomes zeros, so what it held reaches no value or gradient.
+
+        So do the numbers of rows that are not `acted`, where a collector records that. They take
+        no time and earn nothing, so returns jump over them.
+        """
         fields = trajectory._replace(carry=None)._asdict()
         fields |= fields.pop("extras")
         fields = {name: field for name, field in fields.items() if field is not None}
-        cleaned = trees.where(trajectory.live, fields, jax.tree.map(jnp.zeros_like, fields))
-        return Batch(cleaned, mask=trajectory.live, gamma=jnp.asarray(gamma, jnp.float32))
+        fields = trees.where(trajectory.live, fields, jax.tree.map(jnp.zeros_like, fields))
+        if "acted" in fields:
+            fields |= {
+                name: trees.where(fields["acted"], x, jnp.zeros_like(x))
+                for name, x in fields.items()
+                if isinstance(x, Array) and jnp.issubdtype(x.dtype, jnp.floating)
+                if name not in _SEEN
+            }
+        mask = fields.get("acted", trajectory.live)
+        return Batch(fields, mask=mask, gamma=jnp.asarray(gamma, jnp.float32))
 
     @property
     def discount(self) -> Array:
         """`[T, B]` the factor on what follows each step: `gamma ** duration`."""
         return self["gamma"] ** self["duration"]
+
+    @property
+    def done(self) -> Array:
+        """`[T, B]` an episode ended at this row, in either way."""
+        return self["terminated"] | self["truncated"]
+
+    @property
+    def width(self) -> int:
+        """B, the number of columns."""
+        return self["mask"].shape[1]
+
+    @property
+    def keep(self) -> Array:
+        """`[B]` the columns that no filter has dropped."""
+        return self["keep"][0] if "keep" in self else jnp.ones(self.width, bool)
+
+    @property
+    def counted(self) -> Array:
+        """`[T, B]` the unmasked samples of those columns."""
+        return self["mask"] & self["keep"] if "keep" in self else self["mask"]
+
+    def keeping(self, columns: Array) -> "Batch":
+        """Drop the columns where `columns` `[B]` is false."""
+        return self | {"keep": jnp.broadcast_to(self.keep & columns, self["mask"].shape)}
+
+    def map(self, function: Callable[[Array], Array]) -> "Batch":
+        """Apply a function to every `[T, B, ...]` array."""
+        return jax.tree.map(lambda x: function(x) if jnp.ndim(x) else x, self)
+
+    def columns(self, index: Array) -> "Batch":
+        return self.map(lambda x: jnp.take(x, index, 1, mode="clip"))
 
     def __or__(self, more: Mapping[str, Any]) -> "Batch":  # type: ignore[override]
         return Batch({**self, **more})

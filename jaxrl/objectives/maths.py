@@ -3,6 +3,7 @@
 Each checks its shapes while tracing, so that `[B, 1]` against `[B]` never broadcasts.
 """
 
+import typing
 from typing import Literal
 
 import chex
@@ -13,20 +14,25 @@ from jax.typing import ArrayLike
 
 from jaxrl.core.errors import unknown_name
 from jaxrl.core.masked import masked_mean, masked_moments
+from jaxrl.objectives.groups import Groups
 
 __all__ = [
     "clipped_surrogate",
     "discounted_returns",
+    "distillation",
     "gae",
     "group_relative",
     "kl_estimate",
+    "lambda_returns",
     "masked_mean",
+    "n_step_returns",
     "standardize",
     "td_target",
     "value_loss",
 ]
 
-KLEstimator = Literal["k1", "k2", "k3"]
+KLEstimator = Literal["k1", "k2", "k3", "capped_k3", "abs", "corrected_k3"]
+Scale = Literal["group", "batch"] | None
 
 # exp overflows float32 near 88, and one infinite ratio makes every gradient NaN.
 _LOG_RATIO_LIMIT = 20.0
@@ -85,7 +91,7 @@ def gae(
         reward, value, terminated, truncated: `[T, ...]`.
         next_value: `[T, ...]` the value of each row's true successor.
         discount: `[]` or `[T, ...]` γ.
-        lam: `[]` λ.
+        lam: `[]` or `[T, ...]` λ.
     """
     chex.assert_equal_shape([reward, value, truncated])
     error = td_target(reward, next_value, terminated, discount) - value
@@ -93,34 +99,80 @@ def gae(
     return discounted_returns(error, done, jnp.multiply(discount, lam))
 
 
-def group_relative(
-    score: Array, group: Array, *, scale: bool = True, ddof: int = 1, epsilon: ArrayLike = 1e-6
+def n_step_returns(
+    reward: Array,
+    next_value: Array,
+    terminated: Array,
+    truncated: Array,
+    *,
+    discount: ArrayLike,
+    n: int,
 ) -> Array:
-    """`(R - mean) / (std + ε)` within each group (Shao et al. 2024, DeepSeekMath).
+    """`r_t + γ r_{t+1} + … + γⁿ V(s_{t+n})`, with fewer rewards before an ending or the last row.
 
-    A group of equal scores gives exactly 0. A group of one has baseline 0 and std 1.
+    The arguments are those of `gae`.
+    """
+    cut = _cuts(terminated, truncated)
+    total = td_target(reward, next_value, terminated, discount)
+    for _ in range(min(n, len(reward)) - 1):
+        future = jnp.where(cut, next_value, jnp.roll(total, -1, 0))
+        total = td_target(reward, future, terminated, discount)
+    return total
+
+
+def lambda_returns(
+    reward: Array,
+    next_value: Array,
+    terminated: Array,
+    truncated: Array,
+    *,
+    discount: ArrayLike,
+    lam: ArrayLike,
+) -> Array:
+    """`G_t = r_t + γ ((1 - λ) V(s′) + λ G_{t+1})` (Peng and Williams 1996).
+
+    At a truncation or the last row, λ is 0. The arguments are those of `gae`.
+    """
+    cut = _cuts(terminated, truncated)
+    near = td_target(reward, jnp.where(cut, 1, 1 - lam) * next_value, terminated, discount)
+    return discounted_returns(near, cut, jnp.multiply(discount, lam))
+
+
+def _cuts(terminated: Array, truncated: Array) -> Array:
+    chex.assert_equal_shape([terminated, truncated])
+    return jnp.logical_or(terminated, truncated).at[-1].set(True)
+
+
+def group_relative(
+    score: Array,
+    group: Array,
+    keep: Array | None = None,
+    *,
+    scale: Scale = "group",
+    ddof: int = 1,
+    epsilon: ArrayLike = 1e-6,
+    shift: ArrayLike = 0.0,
+) -> Array:
+    """`(R - mean - shift) / (std + ε)` within each group (Shao et al. 2024, DeepSeekMath).
+
+    Equal scores differ from their mean by exactly 0. A group of one has baseline 0 and std 1.
 
     Args:
         score: `[B]` R.
         group: `[B]` integer labels in `0, …, B - 1`.
-        scale: whether to divide by the std.
+        keep: `[B]` the entries that count; the others give 0.
+        scale: whose std divides: the group's, the whole batch's, or none.
         ddof: the variance divides by `n - ddof`.
     """
     chex.assert_rank(score, 1)
-    chex.assert_equal_shape([score, group])
-    score = jnp.asarray(score, jnp.float32)
-
-    def group_sum(x: Array) -> Array:
-        return jax.ops.segment_sum(x, group, score.size)[group]
-
-    size = group_sum(jnp.ones_like(score))
-    # Shifting by a member's score first keeps rounding in the mean from being divided by ε.
-    shifted = score - jax.ops.segment_max(score, group, score.size)[group]
-    centred = jnp.where(size > 1, shifted - group_sum(shifted) / size, score)
-    if not scale:
-        return centred
-    std = jnp.sqrt(group_sum(jnp.square(centred)) / jnp.maximum(size - ddof, 1))
-    return centred / (jnp.where(size > 1, std, 1) + epsilon)
+    keep = jnp.ones(score.shape, bool) if keep is None else keep
+    chex.assert_equal_shape([score, group, keep])
+    score, groups = jnp.asarray(score, jnp.float32), Groups(group, keep)
+    relative = jnp.where(groups.size > 1, groups.centred(score) - shift, score)
+    if scale is not None:
+        peers = groups if scale == "group" else Groups(jnp.zeros_like(group), keep)
+        relative /= jnp.where(peers.size > 1, peers.std(score, ddof), 1) + epsilon
+    return jnp.where(keep, relative, 0)
 
 
 def standardize(x: Array, mask: Array | None = None) -> Array:
@@ -135,8 +187,17 @@ def standardize(x: Array, mask: Array | None = None) -> Array:
     return jnp.where(mask, x - mean, 0) * jax.lax.rsqrt(variance + 1e-8)
 
 
+def limited(log_ratio: Array) -> Array:
+    return jnp.clip(log_ratio, -_LOG_RATIO_LIMIT, _LOG_RATIO_LIMIT)
+
+
 def ratio(log_ratio: Array) -> Array:
-    return jnp.exp(jnp.clip(log_ratio, -_LOG_RATIO_LIMIT, _LOG_RATIO_LIMIT))
+    return jnp.exp(limited(log_ratio))
+
+
+def beyond_clip(ratio: Array, advantage: Array, low: ArrayLike, high: ArrayLike) -> Array:
+    """Where the ratio has left `[1 - low, 1 + high]` on the side that the advantage pushes to."""
+    return ((advantage > 0) & (ratio > 1 + high)) | ((advantage < 0) & (ratio < 1 - low))
 
 
 def clipped_surrogate(
@@ -153,8 +214,8 @@ def clipped_surrogate(
     """
     chex.assert_equal_shape([log_ratio, advantage])
     r, advantage = ratio(log_ratio), jax.lax.stop_gradient(advantage)
-    clipped = jnp.clip(r, 1 - low, 1 + high) * advantage
-    return -jnp.where(clipped < r * advantage, clipped, r * advantage)
+    bound = jnp.clip(jax.lax.stop_gradient(r), 1 - low, 1 + high)
+    return -advantage * jnp.where(beyond_clip(r, advantage, low, high), bound, r)
 
 
 def value_loss(
@@ -174,16 +235,50 @@ def value_loss(
     return 0.5 * error
 
 
-def kl_estimate(log_ratio: Array, estimator: KLEstimator = "k3") -> Array:
+def kl_estimate(
+    log_ratio: Array, estimator: KLEstimator = "k3", drift: Array | None = None
+) -> Array:
     """Per-sample estimates of KL(policy ‖ reference), from actions that the policy drew.
 
-    With `d = log_ratio`, the policy's log-probability minus the reference's: `k1` is `d`, `k2` is
-    `d²/2` and `k3` is `exp(-d) - 1 + d`.
+    With `d = log_ratio`, the policy's log-probability minus the reference's:
+
+        k1: d. As a loss its gradient ignores the reference, so use it as a penalty.
+        k2: d² / 2.
+        k3: exp(-d) - 1 + d, with the exponent held within ±20.
+        capped_k3: k3, at most 10.
+        abs: |d|, with gradient 0 at 0.
+        corrected_k3: k3 times min(exp(drift), 2), for actions that an older policy drew. `drift`
+            is the policy's log-probability minus that one's.
     """
+    if estimator not in typing.get_args(KLEstimator):
+        raise unknown_name("KL estimator", estimator, typing.get_args(KLEstimator))
     if estimator == "k1":
         return log_ratio
     if estimator == "k2":
         return 0.5 * jnp.square(log_ratio)
-    if estimator == "k3":
-        return ratio(-log_ratio) - 1 + log_ratio
-    raise unknown_name("KL estimator", estimator, ["k1", "k2", "k3"])
+    if estimator == "abs":
+        return log_ratio * jnp.sign(log_ratio)
+    # Clipped in the exponent alone, the sum would fall as d falls below -20.
+    held = jnp.maximum(log_ratio, -_LOG_RATIO_LIMIT)
+    k3 = jnp.exp(-held) - 1 + held
+    if estimator == "capped_k3":
+        return jnp.minimum(k3, 10)
+    if estimator == "corrected_k3" and drift is not None:
+        return k3 * jnp.minimum(ratio(drift), 2)
+    return k3
+
+
+def distillation(student: Array, teacher: Array, mixture: ArrayLike = 0.0) -> Array:
+    """An advantage whose expected policy gradient lowers a divergence from the teacher.
+
+    With β = `mixture` and M = (1 - β) student + β teacher, the divergence is the generalised
+    Jensen-Shannon one, `β KL(teacher ‖ M) + (1 - β) KL(student ‖ M)`. At β = 0 it is
+    KL(student ‖ teacher), and at β = 1 KL(teacher ‖ student).
+
+    Args:
+        student, teacher: `[...]` log-probabilities of actions that the student drew.
+    """
+    chex.assert_equal_shape([student, teacher])
+    gap, mixture = teacher - student, jnp.asarray(mixture, jnp.float32)
+    between = (1 - mixture) * jnp.logaddexp(jnp.log1p(-mixture), jnp.log(mixture) + gap)
+    return jnp.where(mixture == 0, gap, jnp.where(mixture == 1, ratio(gap) - 1, between))

@@ -2,7 +2,9 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
+import math
 from collections.abc import Collection, Iterator
 
 import jax
@@ -10,11 +12,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.core.errors import UsageError
+from jaxrl.core.masked import masked_count
 from jaxrl.core.metrics import Mean, Tallies
 from jaxrl.core.struct import PyTree
 from jaxrl.objectives.batch import Batch, MissingInputError
 from jaxrl.objectives.networks import Networks
-from jaxrl.objectives.parts import Term, Transform
+from jaxrl.objectives.parts import Figures, Needs, Term, Transform
+
+_FROM_REWARDS = ("advantage", "returns")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,8 +47,17 @@ class Objective:
         return {network for term in self.terms.values() for network in term.trains}
 
     @property
-    def needs_sequences(self) -> bool:
-        return any(term.aggregation.needs_sequences for term in self.terms.values())
+    def needs(self) -> Needs:
+        """The most that any transform asks for."""
+        asked = (dataclasses.astuple(part.needs) for part in self.transforms)
+        return Needs(*map(max, zip(dataclasses.astuple(Needs()), *asked, strict=True)))
+
+    @property
+    def columns_together(self) -> int:
+        """How many whole neighbouring columns a minibatch must keep together; 0 if none."""
+        terms = self.terms.values()
+        runs = [max(term.reads_columns, int(term.aggregation.needs_sequences)) for term in terms]
+        return math.lcm(*filter(None, runs)) if any(runs) else 0
 
     def init(self, nets: Networks) -> tuple[PyTree, ...]:
         """The state of each transform."""
@@ -52,15 +66,33 @@ class Objective:
 
     def prepare(
         self, states: tuple[PyTree, ...], batch: Batch, nets: Networks, key: Array
-    ) -> tuple[tuple[PyTree, ...], Batch]:
+    ) -> tuple[tuple[PyTree, ...], Batch, Tallies]:
         """Apply the transforms in order."""
-        shape, next_states = batch["mask"].shape, []
+        next_states = []
+        tallies: Tallies = {}
         for index, (part, state) in enumerate(zip(self.transforms, states, strict=True)):
             with _blaming(part):
                 state, result = part.apply(state, batch, nets, jax.random.fold_in(key, index))
-            batch = _checked_result(part, batch, result, shape)
+            after, figures = result if isinstance(result, tuple) else (result, {})
+            batch = _checked_result(part, batch, after)
+            tallies |= _tallied(figures, batch.counted)
             next_states.append(state)
-        return tuple(next_states), batch
+        if "keep" in batch:
+            tallies["kept"] = Mean.of(batch.keep)
+        return tuple(next_states), batch, tallies
+
+    def weighed(self, batch: Batch) -> Batch:
+        """The batch with each term's weight for each sample.
+
+        The losses of its parts then add up to the loss of the whole.
+        """
+        weights = {}
+        for name, term in self.terms.items():
+            mask, columns = _counted_by(term, batch)
+            weights[name] = term.aggregation.weights(mask, jnp.maximum(masked_count(columns), 1))
+            if "importance" in batch:
+                weights[name] *= batch["importance"]
+        return batch | {"term_weights": weights}
 
     def loss(
         self, batch: Batch, nets: Networks, key: Array, training: Collection[str] | None = None
@@ -69,6 +101,7 @@ class Objective:
 
         All terms get the same key, so those that draw the same thing share the work.
         """
+        batch = batch if "term_weights" in batch else self.weighed(batch)
         constants = {
             n: net.with_params(jax.lax.stop_gradient(net.params)) for n, net in nets.items()
         }
@@ -77,20 +110,20 @@ class Objective:
         for name, term in self.terms.items():
             if training is not None and not set(term.trains) & set(training):
                 continue
+            mask, _ = _counted_by(term, batch)
             with _blaming(term):
                 view = Networks(constants | {trained: nets[trained] for trained in term.trains})
-                result = term.loss(batch, view, key)
-                mask = batch[term.mask].astype(bool)
+                result = term.loss(batch | {"mask": mask}, view, key)
+                weight = term.weight(batch) if callable(term.weight) else term.weight
             losses, figures = result if isinstance(result, tuple) else (result, {})
             if jnp.shape(losses) != mask.shape:
                 raise UsageError(
                     f"The term {name} must give one loss per sample, shape {mask.shape}, "
                     f"but gave shape {jnp.shape(losses)}."
                 )
-            value = jnp.sum(jnp.where(mask, losses, 0) * term.aggregation.weights(mask))
-            total += term.weight * value
-            tallies[f"loss/{name}"] = Mean.of(value)
-            tallies |= {figure: Mean.of(x, mask) for figure, x in figures.items()}
+            value = jnp.sum(jnp.where(mask, losses, 0) * batch["term_weights"][name])
+            total += weight * value
+            tallies |= {f"loss/{name}": Mean.of(value)} | _tallied(figures, mask)
         return total, tallies
 
     def _check(self, nets: Networks) -> None:
@@ -129,11 +162,27 @@ def _blaming(part: Transform | Term) -> Iterator[None]:
         raise MissingInputError(f"{part.name} lacks an input. {error}") from None
 
 
-def _checked_result(part: Transform, before: Batch, after: Batch, shape: tuple[int, ...]) -> Batch:
+def _counted_by(term: Term, batch: Batch) -> tuple[Array, Array]:
+    """The `[T, B]` samples and the `[B]` columns that count in a term."""
+    with _blaming(term):
+        among = [batch.keep if name == "keep" else batch[name][0] for name in term.among]
+        columns = functools.reduce(jnp.logical_or, among)
+        return batch[term.mask].astype(bool) & columns, columns
+
+
+def _tallied(figures: Figures, mask: Array) -> Tallies:
+    return {
+        name: x if isinstance(x, Mean) else Mean.of(x, mask if jnp.ndim(x) else None)
+        for name, x in figures.items()
+    }
+
+
+def _checked_result(part: Transform, before: Batch, after: Batch) -> Batch:
     if not isinstance(after, dict) or not set(before) <= set(after):
         raise UsageError(
             f"The transform {part.name} must return the whole batch, as in batch | {{name: array}}."
         )
+    shape = before["mask"].shape
     for name, entry in after.items():
         for leaf in map(jnp.shape, jax.tree.leaves(entry)):
             if leaf and leaf[:2] != shape:
@@ -141,4 +190,10 @@ def _checked_result(part: Transform, before: Batch, after: Batch, shape: tuple[i
                     f"The transform {part.name} wrote {name!r} with shape {leaf}, "
                     f"but the batch is [T, B] = {shape}."
                 )
+    stale = [name for name in _FROM_REWARDS if name in before and after[name] is before[name]]
+    if stale and after.get("reward") is not before.get("reward"):
+        raise UsageError(
+            f"{part.name} changes the rewards, but {stale[0]!r} has been computed from them "
+            f"already: move {part.name} ahead of the transform that writes {stale[0]!r}."
+        )
     return Batch(after)

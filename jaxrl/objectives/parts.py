@@ -4,46 +4,34 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.core.masked import masked_count
+from jaxrl.core.metrics import Mean
 from jaxrl.core.settings import Scalar
 from jaxrl.core.struct import PyTree
+from jaxrl.objectives.aggregation import Aggregation, sample_mean
 from jaxrl.objectives.batch import Batch
 from jaxrl.objectives.networks import Networks
 
-Figures = Mapping[str, Array]
+# To log: a `[T, B]` array is averaged over the samples that count, and a scalar is taken as it is.
+Figures = Mapping[str, Array | Mean]
+Transformed = Batch | tuple[Batch, Figures]
 LossFunction = Callable[[Batch, Networks, Array], Array | tuple[Array, Figures]]
 
 
 @dataclasses.dataclass(frozen=True)
-class Aggregation:
-    """How a term's losses become one number.
+class Needs:
+    """What a transform asks of the loop that supplies its batches.
 
     Attributes:
-        weights: from the `[T, B]` mask of a whole optimiser step to each sample's weight.
-        needs_sequences: whether minibatches must keep each column whole.
+        rows_ahead: rows that replay must add after those that get a loss.
+        rounds: collect up to this many times, to replace the groups that this transform drops.
+        greedy_return: also play each group's episode greedily, and record its `greedy_return`.
     """
 
-    weights: Callable[[Array], Array]
-    needs_sequences: bool = False
-
-
-def _equal_samples(mask: Array) -> Array:
-    return mask / jnp.maximum(masked_count(mask), 1)
-
-
-def _equal_sequences(mask: Array) -> Array:
-    columns = masked_count(jnp.ones(mask.shape[1], bool))
-    return mask / (jnp.maximum(mask.sum(0, dtype=jnp.float32), 1) * columns)
-
-
-sample_mean = Aggregation(_equal_samples)
-"""Every unmasked sample counts alike."""
-
-sequence_mean = Aggregation(_equal_sequences, needs_sequences=True)
-"""Every column counts alike, however many of its samples are unmasked."""
+    rows_ahead: int = 0
+    rounds: int = 1
+    greedy_return: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,13 +39,18 @@ class Transform:
     """Maps a batch to a batch, once per batch.
 
     Attributes:
-        apply: `(state, batch, nets, key) -> (state, batch)`.
+        apply: `(state, batch, nets, key) -> (state, batch)`, or `(state, (batch, figures))`.
         init: `nets -> state`, for a transform that remembers something between batches.
     """
 
     name: str
-    apply: Callable[[PyTree, Batch, Networks, Array], tuple[PyTree, Batch]]
+    apply: Callable[[PyTree, Batch, Networks, Array], tuple[PyTree, Transformed]]
     init: Callable[[Networks], PyTree] = lambda nets: ()
+    needs: Needs = Needs()
+
+    def needing(self, **needs: Any) -> "Transform":
+        """A copy that asks for these `Needs`."""
+        return dataclasses.replace(self, needs=dataclasses.replace(self.needs, **needs))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,25 +58,30 @@ class Term:
     """Gives a loss per sample, once per minibatch.
 
     Attributes:
-        loss: `(batch, nets, key) -> [T, B]` losses, or those and a dict of `[T, B]` figures to log.
+        loss: `(batch, nets, key) -> [T, B]` losses, or those and a dict of figures to log.
         trains: the networks that its gradient reaches; the rest are constants to it.
-        weight: multiplies the aggregated loss.
+        weight: multiplies the aggregated loss; a number, or a function of the batch.
         mask: the batch entry that says which samples count.
+        among: the batch entries that say which columns count; any one of them is enough.
+        reads_columns: the number of whole neighbouring columns that one loss depends on, which
+            minibatches keep together; 0 if it depends on its own sample alone.
     """
 
     name: str
     loss: LossFunction
     trains: tuple[str, ...]
-    weight: Scalar = 1.0
+    weight: Scalar | Callable[[Batch], Array] = 1.0
     mask: str = "mask"
     aggregation: Aggregation = sample_mean
+    among: tuple[str, ...] = ("keep",)
+    reads_columns: int = 0
 
     def replace(self, **changes: Any) -> "Term":
         """A copy with, say, another `weight`, `mask` or `aggregation`."""
         return dataclasses.replace(self, **changes)
 
 
-def transform(function: Callable[[Batch, Networks, Array], Batch]) -> Transform:
+def transform(function: Callable[[Batch, Networks, Array], Transformed]) -> Transform:
     """Make a transform without state from `function(batch, nets, key) -> batch`."""
     return Transform(function.__name__, lambda state, *inputs: (state, function(*inputs)))
 
@@ -94,7 +92,10 @@ def term(
     weight: Scalar = 1.0,
     mask: str = "mask",
     aggregation: Aggregation = sample_mean,
+    reads_columns: int = 0,
 ) -> Callable[[LossFunction], Term]:
     """Make a `Term` from `function(batch, nets, key)`. It is logged as `loss/<function name>`."""
     networks = (trains,) if isinstance(trains, str) else tuple(trains)
-    return lambda loss: Term(loss.__name__, loss, networks, weight, mask, aggregation)
+    return lambda loss: Term(
+        loss.__name__, loss, networks, weight, mask, aggregation, reads_columns=reads_columns
+    )

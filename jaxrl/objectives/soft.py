@@ -1,4 +1,4 @@
-"""The terms of soft actor-critic (Haarnoja et al. 2018, "SAC: Algorithms and Applications").
+"""The parts of soft actor-critic (Haarnoja et al. 2018, "SAC: Algorithms and Applications").
 
 They use three networks. `actor` writes `dist`. `critic` writes `q` for an ensemble of critics:
 `[critics]` for the input `action`, or `[critics, n]` if the actions are discrete. `temperature`
@@ -11,12 +11,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.core.agent import Named
-from jaxrl.core.distributions import Categorical, Distribution, TanhGaussian, pick
+from jaxrl.core.distributions import Categorical, Distribution, TanhGaussian
 from jaxrl.core.settings import Scalar
-from jaxrl.objectives import maths
 from jaxrl.objectives.batch import Batch
 from jaxrl.objectives.networks import Networks
-from jaxrl.objectives.parts import Figures, Term
+from jaxrl.objectives.parts import Figures, Term, Transform, transform
 
 
 def _temperature(batch: Batch, nets: Networks) -> Array:
@@ -40,21 +39,16 @@ def _soft_value(
     return q + alpha * _entropy(dist, key)
 
 
-def soft_critic_loss() -> Term:
-    """Regress each critic on `r + γ E[min Q̄(s′, a′) - α log π(a′|s′)]`. Logs their mean as `q`."""
+def soft_bootstrap() -> Transform:
+    """`next_value` is `E[min Q̄(s′, a′) - α log π(a′|s′)]`, by the critics' target weights."""
 
-    def loss(batch: Batch, nets: Networks, key: Array) -> tuple[Array, Figures]:
-        dist, critic = nets["actor"].next(batch)["dist"], nets["critic"]
-        future = _soft_value(dist, critic.target.next, batch, _temperature(batch, nets), key)
-        target = maths.td_target(batch["reward"], future, batch["terminated"], batch.discount)
-        if isinstance(dist, Categorical):
-            q = pick(critic(batch)["q"], batch["action"][..., None])
-        else:
-            q = critic(batch, action=batch["action"])["q"]
-        losses = maths.value_loss(q, jnp.broadcast_to(target[..., None], q.shape))
-        return losses.sum(-1), {"q": q.mean(-1)}
+    @transform
+    def soft_bootstrap(batch: Batch, nets: Networks, key: Array) -> Batch:
+        dist, critic = nets["actor"].next(batch)["dist"], nets["critic"].target.next
+        alpha = _temperature(batch, nets)
+        return batch | {"next_value": _soft_value(dist, critic, batch, alpha, key)}
 
-    return Term("soft_critic_loss", loss, ("critic",))
+    return soft_bootstrap
 
 
 def soft_actor_loss() -> Term:

@@ -2,45 +2,54 @@
 
 import inspect
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
+
+import jax
 
 from jaxrl import agents, envs, learners
 from jaxrl.core.agent import Agent
 from jaxrl.core.env import Env
 from jaxrl.core.errors import UsageError, unknown_name
-from jaxrl.core.settings import coerce, coerce_arguments
+from jaxrl.core.evaluation import record
+from jaxrl.core.policy import Policy
+from jaxrl.core.settings import alternatives, coerce, coerce_arguments
+from jaxrl.core.trajectory import Trajectory
 from jaxrl.envs.registry import import_object
 from jaxrl.learners import Learner
-from jaxrl.runs.config import Config, section
+from jaxrl.objectives import Objective, recipes
+from jaxrl.runs.config import OBJECT_SETTINGS, Config, section
 from jaxrl.runs.fingerprint import is_placeholder
 
 LEARNERS: dict[str, Callable[..., Learner]] = {
-    "ppo": learners.ppo,
-    "sac": learners.sac,
-    "grpo": learners.grpo,
-    "es": learners.es,
+    name: getattr(learners, name)
+    for name in ("ppo", "sac", "grpo", "reinforce", "a2c", "dqn", "pqn", "ddpg", "td3", "es")
+}
+OBJECTIVES: dict[str, Callable[..., Objective]] = {
+    name: getattr(recipes, name) for name in recipes.__all__
 }
 
 
-def _ending_in(cell: Callable[[int], Agent]) -> Callable[..., Agent]:
-    def build(hidden: tuple[int, ...], activation: str) -> Agent:
+def _ending_in(cell: Callable[..., Agent]) -> Callable[..., Agent]:
+    def build(hidden: tuple[int, ...], activation: str, /, **settings: Any) -> Agent:
         if not hidden:
-            raise UsageError("A recurrent agent needs at least one width, such as hidden=[64].")
-        return agents.chain(agents.mlp(hidden[:-1], activation), cell(hidden[-1]))
+            raise UsageError("An agent with memory needs at least one width, such as hidden=[64].")
+        return agents.chain(agents.mlp(hidden[:-1], activation), cell(hidden[-1], **settings))
 
     return build
 
 
-# Each is built from the learner's `hidden` and `activation`.
+# Each is built from the learner's `hidden` and `activation`, and any `agent.…` settings.
 AGENTS: dict[str, Callable[..., Agent]] = {
     "mlp": agents.mlp,
-    "cnn": lambda *shape: agents.chain(agents.cnn(), agents.mlp(*shape)),
+    "cnn": lambda *shape, **settings: agents.chain(agents.cnn(**settings), agents.mlp(*shape)),
     "gru": _ending_in(agents.gru),
     "lstm": _ending_in(agents.lstm),
+    "transformer": _ending_in(agents.transformer),
     "job_scorer": agents.job_scorer,
 }
 AGENT_SETTINGS = ("agent", "critic")
-OBJECT_SETTINGS = (*AGENT_SETTINGS, "objective", "optimizer")
+_EXPERT_EPISODES = 64
 
 
 def learner_parameters(name: str) -> dict[str, inspect.Parameter]:
@@ -83,26 +92,61 @@ def make_learner(config: Config, env: Env) -> Learner:
     ]
     if _names_an_agent("agent", settings.get("agent")):
         settings = {k: v for k, v in settings.items() if k not in ("hidden", "activation")}
+    config = with_other_runs(config, env)
     for name in OBJECT_SETTINGS:
-        if _names_an_agent(name, settings.get(name)):
-            settings[name] = AGENTS[settings[name]](*shape)
-        elif isinstance(settings.get(name), str):
-            settings[name] = _imported(name, settings[name])
+        value, own = settings.get(name), section(config, name)
+        if _names_an_agent(name, value):
+            settings[name] = AGENTS[settings[name]](*shape, **own)
+        elif isinstance(value, str):
+            settings[name] = _named(name, value, own)
+        elif own:
+            raise UsageError(
+                f"{name}.{next(iter(own))} needs {name} to be given by name, as in "
+                "objective=dapo objective.high=0.3 or agent=transformer agent.window=8."
+            )
     return LEARNERS[config["learner"]](env, **settings)
 
 
-def _imported(setting: str, path: str) -> Any:
-    _refuse_placeholder(setting, path)
-    if ":" not in path:
-        known = list(AGENTS) if setting in AGENT_SETTINGS else []
-        raise unknown_name(setting, path, [*known, "my.module:factory"])
-    found = import_object(path)
-    if not callable(found):
-        return found
-    coerce_arguments(
-        f"{setting}={path}, called without arguments", inspect.signature(found), {}, (), {}
-    )
-    return found()
+def annotations(config: Config) -> dict[str, Any]:
+    """The type of each setting of the learner, and of its objective if that is named."""
+    found = learner_parameters(config["learner"])
+    if isinstance(config.get("objective"), str) and config["objective"] in OBJECTIVES:
+        own = inspect.signature(OBJECTIVES[config["objective"]]).parameters
+        found |= {f"objective.{name}": parameter for name, parameter in own.items()}
+    return {name: parameter.annotation for name, parameter in found.items()}
+
+
+def with_other_runs(config: Config, env: Env) -> Config:
+    """The config with the teacher or the expert that it names loaded. Call it outside a trace."""
+    from jaxrl.runs.loading import load  # which builds learners itself
+
+    loaded = {}
+    for name, annotation in annotations(config).items():
+        kinds, source = alternatives(annotation), config.get(name)
+        if isinstance(source, str) and (Policy in kinds or Trajectory in kinds):
+            is_code = is_placeholder(source) or (":" in source and not Path(source).exists())
+            found = _named(name, source, {}) if is_code else load(source)
+            if Trajectory in kinds and not isinstance(found, Trajectory):
+                length = config.get("rollout_length")
+                found = record(env, found, jax.random.key(0), _EXPERT_EPISODES, steps=length)
+            loaded[name] = found
+    return config | loaded
+
+
+def _named(setting: str, name: str, arguments: Config) -> Any:
+    """A built-in objective, or what `my.module:factory` gives."""
+    _refuse_placeholder(setting, name)
+    if setting == "objective" and name in OBJECTIVES:
+        return OBJECTIVES[name](**arguments)
+    if ":" not in name:
+        known = (
+            AGENTS if setting in AGENT_SETTINGS else OBJECTIVES if setting == "objective" else ()
+        )
+        raise unknown_name(setting, name, [*known, "my.module:factory"])
+    found = import_object(name)
+    factory = found if callable(found) else lambda: found
+    coerce_arguments(f"{setting}={name}", inspect.signature(factory), {}, (), arguments)
+    return factory(**arguments)
 
 
 def _refuse_placeholder(setting: str, value: Any) -> None:

@@ -23,6 +23,9 @@ from jaxrl.runs.fingerprint import placeholder
 Config = dict[str, Any]
 
 FORMAT = 1
+# Each of these, like `env`, may have settings of its own: `objective=dapo objective.high=0.3`.
+OBJECT_SETTINGS = ("agent", "critic", "objective", "optimizer")
+_NAMES = {f"{setting}.name": setting for setting in ("env", *OBJECT_SETTINGS)}
 _MOST_BYTES = 2**18
 _MOST_NESTING = 8
 _LIBRARIES = ("jax", "flax", "optax", "gymnax", "brax", "orbax-checkpoint")
@@ -41,7 +44,7 @@ def flatten(nested: Mapping[str, Any]) -> Config:
         if isinstance(value, Mapping):
             entries = {f"{name}.{inner}": x for inner, x in flatten(value).items()}
         for key, entry in entries.items():
-            _put(flat, "env" if key == "env.name" else key, entry)
+            _put(flat, _NAMES.get(key, key), entry)
     return flat
 
 
@@ -112,7 +115,7 @@ def read_config(path: Path) -> Config:
         own = re.fullmatch(r"(?i)((?:sweep\.)?env\.)(?!name$)(.+)", name.strip())
         name = (own[1].lower() + own[2] if own else name.strip().lower()).replace("-", "_")
         if not name.startswith("versions."):
-            _put(config, "env" if name == "env.name" else name, None if value == "None" else value)
+            _put(config, _NAMES.get(name, name), None if value == "None" else value)
     config = {name: _unquoted(config, name) for name in config}
     if config.get("format", FORMAT) not in range(1, FORMAT + 1):
         raise UsageError(
@@ -125,7 +128,9 @@ def read_config(path: Path) -> Config:
 def _unquoted(config: Config, name: str) -> Any:
     """A number in quotes as a number, unless the setting may really be text."""
     value, is_factory = config[name], ":" in str(config.get("env"))
-    may_be_text = name == "init_from" or (is_factory and "env." in name)
+    may_be_text = name in ("init_from", "objective.teacher", "objective.expert") or (
+        is_factory and "env." in name
+    )
     if may_be_text or not (isinstance(value, str) and re.fullmatch(r"[-+.\d][-+.\deE]*", value)):
         return value
     return parse_value(name, value)
@@ -146,7 +151,9 @@ def to_yaml(config: Config) -> str:
     """The text of `config.yaml`: the config, its format and the versions that ran it."""
     nested: Config = {"format": FORMAT}
     for name, value in config.items():
-        group, _, inner = ("env.name" if name == "env" else name).partition(".")
+        group, _, inner = name.partition(".")
+        if not inner and (name == "env" or section(config, name)):
+            inner = "name"
         target = nested.setdefault(group, {}) if inner else nested
         target[inner or group] = storable(value)
     versions = {"jaxrl": jaxrl.__version__} | {

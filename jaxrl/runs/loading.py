@@ -52,7 +52,8 @@ def open_run(
     """A run's config, env and policy, with overrides and `without` some stored settings."""
     stored = _Stored.find(path, member)
     unneeded = dict.fromkeys(set(_TRAINING_ONLY) & set(stored.config))
-    kept = {name: value for name, value in stored.config.items() if name not in without}
+    dropped = {*without, *(name for name in stored.config if name.split(".")[0] in unneeded)}
+    kept = {name: value for name, value in stored.config.items() if name not in dropped}
     config = resolve(override(kept | unneeded | {"preset": False}, overrides))
     env = build.make_env(config)
     learner = build.make_learner(config, env)

@@ -62,8 +62,8 @@ def traced_settings(config: Config) -> dict[str, float]:
 
     return {
         name: float(config[name])
-        for name, parameter in build.learner_parameters(config["learner"]).items()
-        if config.get(name) is not None and admits_arrays(parameter.annotation)
+        for name, annotation in build.annotations(config).items()
+        if config.get(name) is not None and admits_arrays(annotation)
     }
 
 
@@ -92,7 +92,8 @@ class Program:
 
     def __init__(self, members: Sequence[Member], layout: Layout) -> None:
         began = time.perf_counter()
-        self.config, self.options = members[0].config, Options.of(members[0].config)
+        self.config = build.with_other_runs(members[0].config, members[0].env)
+        self.options = Options.of(self.config)
         self.layout, self._varying = layout, varying_leaves(members)
         self.learner = build.make_learner(self.config, members[0].env).across(layout.env_mesh)
         self._iterate = jax.jit(lambda numbers, state: self._learner(numbers).iterate(state))

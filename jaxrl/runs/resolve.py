@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 import os
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -12,7 +13,15 @@ from jaxrl.core.settings import Count, Range, coerce
 from jaxrl.core.struct import Struct
 from jaxrl.envs.registry import describe, env_names
 from jaxrl.runs import build
-from jaxrl.runs.config import Config, flatten, read_config, read_yaml, section, storable
+from jaxrl.runs.config import (
+    OBJECT_SETTINGS,
+    Config,
+    flatten,
+    read_config,
+    read_yaml,
+    section,
+    storable,
+)
 from jaxrl.runs.fingerprint import is_placeholder
 
 _PRESETS = Path(__file__).parent / "presets"
@@ -91,16 +100,19 @@ def _with_env_spelling(config: Config) -> Config:
 
 
 def override(base: Config, overrides: Config) -> list[Config]:
-    """The two as layers. Naming another env drops the settings of the one that it replaces."""
+    """The two as layers. Naming another env or objective drops the old one's settings."""
     given = flatten(overrides)
     if isinstance(given.get("env"), Env):
         given = _by_name(given["env"]) | {k: v for k, v in given.items() if k != "env"}
     if isinstance(given.get("init_from"), os.PathLike):
         given["init_from"] = os.fspath(given["init_from"])
-    named = base.get("env") is not None and not is_placeholder(base["env"])
-    if named and given.get("env", base["env"]) != base["env"]:
-        base = {name: value for name, value in base.items() if not name.startswith("env.")}
-    return [base, given]
+    return [_without_replaced(base, given), given]
+
+
+def _without_replaced(base: Config, given: Config) -> Config:
+    named = [n for n in ("env", *OBJECT_SETTINGS) if base.get(n) and not is_placeholder(base[n])]
+    stale = tuple(f"{name}." for name in named if given.get(name, base[name]) != base[name])
+    return {name: value for name, value in base.items() if not name.startswith(stale)}
 
 
 def _by_name(env: Env) -> Config:
@@ -118,12 +130,13 @@ def resolve(layers: list[Config]) -> Config:
             raise UsageError(f"No {name} was given. Name one, such as {example}.")
     learner, parameters = asked["learner"], build.learner_parameters(asked["learner"])
     known = ["learner", "env", "preset", "format", *parameters, *_OPTIONS, *SWEEP_OPTIONS]
+    nested = ("env.", *(f"{name}." for name in OBJECT_SETTINGS if name in parameters))
     for name in asked:
         setting = name.removeprefix("sweep.")
-        if setting not in known and not setting.startswith("env."):
+        if setting not in known and not setting.startswith(nested):
             known += _env_settings(asked["env"])
             raise unknown_name(f"{learner} setting", setting, known)
-        if setting != name and setting not in parameters and not setting.startswith("env."):
+        if setting != name and setting not in parameters and not setting.startswith(nested):
             raise UsageError(
                 f"{setting} cannot be swept; only the learner's and env's settings can."
             )
@@ -136,6 +149,7 @@ def resolve(layers: list[Config]) -> Config:
     for layer in [preset if wants_preset else {}, *layers]:
         replaced = build.replaced_shorthands(learner, layer) | {f"sweep.{name}" for name in layer}
         replaced |= set(section(layer, "sweep"))
+        config = _without_replaced(config, layer)
         config = {name: value for name, value in config.items() if name not in replaced} | layer
     config = {name: value for name, value in config.items() if name not in ("preset", "format")}
     Options.of(config)
@@ -157,6 +171,7 @@ def catalogue() -> dict[str, list[str]]:
     """The names that a config may use."""
     return {
         "learners": list(build.LEARNERS),
+        "objectives": list(build.OBJECTIVES),
         "agents": list(build.AGENTS),
         "envs": env_names(),
         "presets": [f"{learner} {env}" for learner in build.LEARNERS for env in presets(learner)],
@@ -164,12 +179,16 @@ def catalogue() -> dict[str, list[str]]:
 
 
 def defaults(name: str) -> Config:
-    """The settings of a learner or an env, with their defaults."""
+    """The settings of a learner, an objective or an env, with their defaults."""
     if name in build.LEARNERS:
         parameters = build.learner_parameters(name)
         return {setting: parameter.default for setting, parameter in parameters.items()} | _OPTIONS
+    if (recipe := name.removeprefix("objective=")) in build.OBJECTIVES:
+        own = inspect.signature(build.OBJECTIVES[recipe]).parameters.values()
+        return {f"objective.{p.name}": None if p.default is p.empty else p.default for p in own}
     if ":" not in name and name not in env_names():
-        raise unknown_name("learner or env", name, [*build.LEARNERS, *env_names()])
+        known = [*build.LEARNERS, *build.OBJECTIVES, *env_names()]
+        raise unknown_name("learner, objective or env", name, known)
     return _env_settings(name)
 
 

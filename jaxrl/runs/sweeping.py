@@ -205,7 +205,7 @@ def _budget(member: Member) -> int:
 def _shape(member: Member) -> Hashable:
     """Members with the same shape can share a program."""
     traced = traced_settings(member.config)
-    static = {k: v for k, v in member.settings.items() if k not in traced and "." not in k}
+    static = {k: v for k, v in member.settings.items() if k not in traced and k[:4] != "env."}
     leaves = tuple(np.shape(leaf) for leaf in jax.tree.leaves(member.env))
     return repr(static), trees.structure(member.env), leaves
 

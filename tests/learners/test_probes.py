@@ -1,43 +1,85 @@
 """Learners on envs whose values and best policies are known."""
 
+import types
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 import pytest
 
 import jaxrl
 from jaxrl import agents
 from jaxrl import objectives as obj
-from tests.probes import Bandit, Recall, TwoStates, Walk, close, writes_of
+from tests.probes import Aim, Bandit, Recall, TwoStates, Walk, close, writes_of
 
 A_AND_B = jnp.eye(2)
 SAC = {"warmup_steps": 64, "batch_size": 32, "hidden": (16,), "learning_rate": 0.01, "tau": 0.1}
 
 
-def ppo_values(env, key):
-    sizes = {"steps": 60_000, "num_envs": 8, "rollout_length": 16, "hidden": ()}
-    learner = jaxrl.ppo(env, gamma=0.9, learning_rate=0.03, anneal_to=0, **sizes)
-    state, _ = learner.train(key)
-    return jax.vmap(lambda obs: writes_of(learner, state, "critic", obs=obs)["value"])(A_AND_B)
+ON_POLICY = {"steps": 60_000, "num_envs": 8, "hidden": (), "learning_rate": 0.03}
+OFF_POLICY = SAC | {"steps": 3000, "num_envs": 1, "updates_per_step": 1}
+# Each learner's settings, and the network and the name under which it keeps its values.
+VALUED = {
+    "ppo": (ON_POLICY | {"rollout_length": 16}, "critic", "value"),
+    "a2c": (ON_POLICY | {"rollout_length": 4}, "critic", "value"),
+    "reinforce": (ON_POLICY, "critic", "value"),
+    "pqn": (ON_POLICY | {"rollout_length": 16, "epsilon": 1}, "actor", "q"),
+    "dqn": (OFF_POLICY | {"epsilon": 1, "n_steps": 3, "priority_exponent": 0.5}, "actor", "q"),
+    "sac": (OFF_POLICY | {"temperature": 0}, "critic", "q"),
+    "td3": (OFF_POLICY | {"tau": 0.2, "noise": 1}, "critic", "q"),
+    "ddpg": (OFF_POLICY | {"noise": 1, "n_steps": 2}, "critic", "q"),
+}
 
 
-def sac_values(env, key):
-    env = env.replace(continuous=True)
-    learner = jaxrl.sac(env, steps=3000, gamma=0.9, temperature=0, anneal_to=0, **SAC)
-    state, _ = learner.train(key)
+@pytest.mark.parametrize("name", VALUED)
+def test_values_around_a_time_limit(name, key):
+    settings, network, output = VALUED[name]
 
-    def q(obs):
-        return writes_of(learner, state, "critic", obs=obs, action=jnp.zeros(1))["q"].mean()
+    @jax.jit
+    def values(env):
+        env = env.replace(continuous=name in ("sac", "td3", "ddpg"))
+        learner = getattr(jaxrl, name)(env, gamma=0.9, anneal_to=0, **settings)
+        state, _ = learner.train(key)
 
-    return jax.vmap(q)(A_AND_B)
+        def value(obs):
+            return writes_of(learner, state, network, obs=obs, action=jnp.zeros(1))[output].mean()
+
+        return jax.vmap(value)(A_AND_B)
+
+    close(values(TwoStates(limit=5))[0], 10, 0.01)
+    close(values(TwoStates(limit=2, moves=1, reward_in_a=0)), [9, 10], 0.01)
+    close(values(TwoStates(duration=2))[0], 1 / (1 - 0.9**2), 0.01)
 
 
-@pytest.mark.parametrize("values", [ppo_values, sac_values])
-def test_values_around_a_time_limit(values, key):
-    values = jax.jit(values)
-    close(values(TwoStates(limit=5), key)[0], 10, 0.01)
-    close(values(TwoStates(limit=2, moves=1, reward_in_a=0), key), [9, 10], 0.01)
-    close(values(TwoStates(duration=2), key)[0], 1 / (1 - 0.9**2), 0.01)
+@pytest.mark.parametrize("name", ["dqn", "pqn", "a2c", "reinforce"])
+def test_the_best_legal_arm_is_learned(name, key):
+    env = Bandit(prize=-1)  # the illegal arm's untrained value is above the first arm's
+    sizes = {"rollout_length": 2, "num_envs": 8, "steps": 4000, "learning_rate": 0.02}
+    learner = getattr(jaxrl, name)(env, hidden=(), **sizes)
+    state, metrics = jax.jit(learner.train)(key)
+    assert metrics["episode_return"].max() <= 0
+    assert (jaxrl.evaluate(env, learner.policy(state), key).returns == 0).all()
+
+
+@pytest.mark.parametrize("double", [False, True])
+def test_q_targets_never_come_from_an_illegal_action(double, key):
+    def net(q):
+        dist = jaxrl.distributions.Greedy(jnp.array([[q]]), jnp.array([[[True, True, False]]]))
+        return types.SimpleNamespace(next=lambda batch: {"q": dist.logits, "dist": dist})
+
+    actor = net([2.0, 1, 9])
+    actor.target = net([3.0, 4, 9])
+    _, batch = obj.greedy_bootstrap(double=double).apply((), obj.Batch(), {"actor": actor}, key)
+    assert batch["next_value"].item() == (3 if double else 4)
+
+
+@pytest.mark.parametrize("name", ["ddpg", "td3"])
+def test_deterministic_actors_find_the_best_action_within_uneven_bounds(name, key):
+    learner = getattr(jaxrl, name)(Aim(), noise=0.5, anneal_to=0, **OFF_POLICY)
+    state, metrics = jax.jit(learner.train)(key)
+    close(learner.policy(state).act((), jnp.zeros(1))[1], [5, -0.5], 0.05)
+    assert metrics["in_bounds"].min() == 1
 
 
 def test_sac_learns_softmax_of_q_over_alpha_within_the_mask(key):
@@ -51,26 +93,61 @@ def test_sac_learns_softmax_of_q_over_alpha_within_the_mask(key):
     assert metrics["episode_return"].max() <= 1
 
 
+def recall_learner(name, agent):
+    if name == "ppo":
+        sizes = {"steps": 40_000, "num_envs": 32, "rollout_length": 16, "num_minibatches": 2}
+        return jaxrl.ppo(Recall(), agent=agent, gamma=0.5, learning_rate=0.01, **sizes)
+    sizes = {"steps": 12_000, "num_envs": 16, "updates_per_step": 1 / 16, "batch_size": 16}
+    sizes |= {"burn_in": 5, "sequence_length": 6, "tau": 0.1, "learning_rate": 0.01}
+    return getattr(jaxrl, name)(Recall(), agent=agent, gamma=0.5, **sizes)
+
+
 @pytest.mark.parametrize(
-    "memory", [agents.gru(16), pytest.param(agents.lstm(16), marks=pytest.mark.slow)]
+    ("name", "agent"),
+    [
+        ("ppo", agents.gru(16)),
+        ("dqn", agents.gru(16)),
+        *[
+            pytest.param(*case, marks=pytest.mark.slow)
+            for case in [
+                ("ppo", agents.lstm(16)),
+                ("ppo", agents.transformer(16, heads=2, window=6)),
+                ("dqn", agents.transformer(16, heads=2, window=6)),
+                ("sac", agents.gru(16)),
+            ]
+        ],
+    ],
 )
-def test_memory_recalls_a_cue_within_the_mask(memory, key):
-    env = Recall()
-    sizes = {"steps": 60_000, "num_envs": 32, "rollout_length": 16, "num_minibatches": 2}
-    learner = jaxrl.ppo(env, agent=memory, gamma=0.5, learning_rate=0.01, **sizes)
-    state, metrics = jax.jit(learner.train)(key)
-    assert jnp.nanmax(metrics["episode_return"]) <= 1
-    assert jaxrl.evaluate(env, learner.policy(state), key).returns.mean() > 0.95
+def test_memory_recalls_a_cue_within_the_mask(name, agent):
+    returns, highest = five_recalls(recall_learner(name, agent))
+    assert highest <= 1
+    assert np.median(returns) > 0.95
 
 
 @pytest.mark.slow
-def test_without_memory_the_cue_is_lost(key):
-    learner = jaxrl.ppo(Recall(), steps=60_000, learning_rate=0.01)
-    policy = learner.policy(jax.jit(learner.train)(key)[0])
-    assert abs(jaxrl.evaluate(Recall(), policy, key, 1024).returns.mean()) < 0.15
+@pytest.mark.parametrize(
+    ("name", "agent"),
+    [("ppo", agents.mlp()), ("dqn", agents.mlp()), ("ppo", agents.transformer(16, window=5))],
+)
+def test_without_enough_memory_the_cue_is_lost(name, agent):
+    assert np.abs(five_recalls(recall_learner(name, agent))[0]).max() < 0.15
 
 
-def test_the_loss_sees_the_policy_that_acted(key):
+def five_recalls(learner):
+    """Each seed's final return, and the highest that any logged."""
+
+    @jax.jit
+    def run(key):
+        state, metrics = learner.train(key)
+        final = jaxrl.evaluate(learner.env, learner.policy(state), key, 1024).returns.mean()
+        return final, jnp.nanmax(metrics["episode_return"])
+
+    returns, highest = np.array([run(jax.random.key(seed)) for seed in range(5)]).T
+    return returns, highest.max()
+
+
+@pytest.mark.parametrize("memory", [agents.lstm(4), agents.transformer(4, 2, 2, window=3)])
+def test_the_loss_sees_the_policy_that_acted(memory, key):
     """With frozen weights every ratio is 1: across both endings, rollouts and minibatches."""
 
     @obj.term("actor")
@@ -82,7 +159,7 @@ def test_the_loss_sees_the_policy_that_acted(key):
     amplify = agents.stateless(lambda x: {"features": 300 * x["features"]})
     learner = jaxrl.ppo(
         Recall(),
-        agent=agents.chain(agents.lstm(4), amplify),
+        agent=agents.chain(memory, amplify),
         normalize_obs=True,
         objective=obj.chain(ratio_error),
         optimizer=optax.sgd(0.0),
@@ -101,8 +178,9 @@ def test_grpo_learns_and_a_kl_penalty_holds_it_back(key):
     assert 0.5 < share_of_best_arm(10.0) < 0.65
 
 
-def test_only_finished_episodes_are_logged_and_in_raw_units(key):
+@pytest.mark.parametrize("name", ["ppo", "pqn", "dqn"])
+def test_only_finished_episodes_are_logged_and_in_raw_units(name, key):
     sizes = {"steps": 2 * 16 * 30, "num_envs": 2, "rollout_length": 16, "hidden": ()}
-    learner = jaxrl.ppo(Walk(length=200), reward_scale=0.1, **sizes)
+    learner = getattr(jaxrl, name)(Walk(length=200), reward_scale=0.1, **sizes)
     returns = jax.jit(learner.train)(key)[1]["episode_return"]
     assert returns[~jnp.isnan(returns)].tolist() == [-200, -200]

@@ -15,12 +15,20 @@ from jaxrl import agents, spaces
 from jaxrl.core import trees
 from jaxrl.learners import Network, defaults
 from jaxrl.learners.shuffle import permutation
-from tests.probes import TwoStates, close
+from jaxrl.objectives import recipes
+from tests.probes import Recall, TwoStates, close
 
 RECIPES = {
     "ppo": lambda **settings: jaxrl.ppo(jaxrl.make("CartPole-v1"), **settings),
     "grpo": lambda **settings: jaxrl.grpo(jaxrl.make("cluster/deeprm"), **settings),
     "sac": lambda **settings: jaxrl.sac(jaxrl.make("Pendulum-v1"), **settings),
+    "dapo": lambda **settings: jaxrl.grpo(Recall(), objective=recipes.dapo(), **settings),
+    "reinforce": lambda **settings: jaxrl.reinforce(Recall(), **settings),
+    "pqn": lambda **settings: jaxrl.pqn(Recall(), agent=agents.transformer(8), **settings),
+    "dqn": lambda **settings: jaxrl.dqn(
+        Recall(), agent=agents.gru(4), n_steps=2, priority_exponent=0.6, dueling=True, **settings
+    ),
+    "td3": lambda **settings: jaxrl.td3(TwoStates(continuous=True), **settings),
     "es": lambda **settings: jaxrl.es(jaxrl.make("cluster/trace", count=16), **settings),
 }
 each_recipe = pytest.mark.parametrize("build", RECIPES.values(), ids=RECIPES)
@@ -79,6 +87,8 @@ BODIES = [
         *itertools.product([jaxrl.ppo, jaxrl.grpo], BODIES, [spaces.Discrete(5)]),
         (jaxrl.ppo, BODIES[0], spaces.MultiDiscrete([2, 3])),
         (jaxrl.grpo, BODIES[0], spaces.Box(-1, 1, (2, 2))),
+        *[(recipe, BODIES[1], spaces.Discrete(5)) for recipe in (jaxrl.dqn, jaxrl.sac, jaxrl.a2c)],
+        *[(recipe, BODIES[0], spaces.Box(-1, 1, (2, 2))) for recipe in (jaxrl.ddpg, jaxrl.sac)],
     ],
 )
 def test_dicts_masks_and_memory_combine(recipe, body, actions, key):
@@ -88,7 +98,7 @@ def test_dicts_masks_and_memory_combine(recipe, body, actions, key):
     learner = recipe(Shaped(spaces.Dict(entries), actions), agent=body, normalize_obs=True)
     state, metrics = jax.eval_shape(learner.train, key)
     assert jax.tree.leaves(learner.policy(state).initial_carry)
-    assert "loss/clipped_surrogate" in metrics
+    assert any(name.startswith("loss/") for name in metrics)
 
 
 def test_a_sweep_member_equals_the_same_run_alone(key):
@@ -124,9 +134,10 @@ def test_warm_up_stays_a_branch_in_a_sweep(key):
     assert any("scan" in branch and "dot_general" in branch for branch in branches(traced.jaxpr))
 
 
-def test_replay_is_written_in_place_and_memory_ignores_the_budget(key):
+@pytest.mark.parametrize("replay", [{}, {"n_steps": 3, "priority_exponent": 0.6}])
+def test_replay_is_written_in_place_and_memory_ignores_the_budget(replay, key):
     def peak(steps):
-        learner = jaxrl.sac(TwoStates(continuous=True), steps=steps, buffer_size=10**6, hidden=())
+        learner = jaxrl.dqn(TwoStates(), steps=steps, buffer_size=10**6, hidden=(), **replay)
         memory = jax.jit(learner.train).lower(key).compile().memory_analysis()
         return memory.temp_size_in_bytes, memory.output_size_in_bytes
 
@@ -145,9 +156,19 @@ def test_norm_clipping_is_global():
 def test_tau_weighs_the_new_value(key):
     network = Network(agents.linear((), "y"), optax.sgd(1.0), tau=0.005)
     state = network.init(key, {"obs": jnp.zeros(1)})
-    state = network.apply_gradient(state, {"kernel": jnp.zeros((1, 1)), "bias": -jnp.ones(1)})
+    state = network.apply_gradient(state, {"kernel": jnp.zeros((1, 1)), "bias": -jnp.ones(1)}, 0)
     close(state.variables.params["bias"], [1])
     close(state.target_params["bias"], [0.005])
+
+
+def test_targets_wait_for_their_period(key):
+    network = Network(agents.linear((), "y"), optax.sgd(1.0), tau=1.0, target_period=3)
+    state, targets = network.init(key, {"obs": jnp.zeros(1)}), []
+    for count in range(1, 7):
+        gradient = {"kernel": jnp.zeros((1, 1)), "bias": -jnp.ones(1)}
+        state = network.apply_gradient(state, gradient, jnp.int32(count))
+        targets.append(state.target_params["bias"].item())
+    assert targets == [0, 0, 3, 3, 3, 6]
 
 
 @pytest.mark.parametrize("size", [1, 13, 64, 360])

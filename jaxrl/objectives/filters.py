@@ -1,0 +1,123 @@
+"""Transforms that drop episodes. The batch keeps its shape, and the metric `kept` is their share.
+
+Before an advantage, a filter also takes the episode out of its group's statistics.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl.core.errors import UsageError
+from jaxrl.core.settings import Count, NonNegative, Scalar, Whole, checked
+from jaxrl.objectives.batch import Batch
+from jaxrl.objectives.episodes import final_figure, groups_of, require_episodes, scores
+from jaxrl.objectives.groups import Groups
+from jaxrl.objectives.networks import Networks
+from jaxrl.objectives.parts import Transform, transform
+
+
+@checked()
+def filter_reward(threshold: Scalar = 0.0) -> Transform:
+    """Keep the episodes whose discounted return is at least `threshold`."""
+
+    @transform
+    def filter_reward(batch: Batch, nets: Networks, key: Array) -> Batch:
+        return batch.keeping(scores(batch) >= threshold)
+
+    return filter_reward
+
+
+def filter_invalid() -> Transform:
+    """Drop the episodes with a reward that is NaN or infinite, and clear their rewards."""
+
+    @transform
+    def filter_invalid(batch: Batch, nets: Networks, key: Array) -> Batch:
+        require_episodes(batch)
+        valid = jnp.isfinite(batch["reward"]).all(0)
+        return batch.keeping(valid) | {"reward": jnp.where(valid, batch["reward"], 0)}
+
+    return filter_invalid
+
+
+@checked()
+def filter_spread(threshold: NonNegative = 0.0, ddof: Whole = 0) -> Transform:
+    """Keep the groups whose returns have a std above `threshold`; it divides by `n - ddof`."""
+
+    @transform
+    def filter_spread(batch: Batch, nets: Networks, key: Array) -> Batch:
+        return batch.keeping(groups_of(batch).std(scores(batch), ddof) > threshold)
+
+    return filter_spread
+
+
+@checked()
+def dynamic_sampling(rounds: Count = 1, passing: Scalar | None = None) -> Transform:
+    """Keep the groups in which some episodes succeed and some fail (Yu et al. 2025, DAPO).
+
+    Args:
+        rounds: the learner collects up to this many times to fill the batch with such groups.
+            Rounds after the first are besides the run's `steps`, and logged as `extra_steps`.
+        passing: an episode succeeds if the env's figure `accuracy`, or else its return, is above
+            this. By default `accuracy` must be above 0, and returns need only differ.
+    """
+
+    @transform
+    def dynamic_sampling(batch: Batch, nets: Networks, key: Array) -> Batch:
+        graded = "accuracy" in batch["info"]
+        outcome = final_figure(batch, "accuracy") if graded else scores(batch)
+        if graded or passing is not None:
+            outcome = (outcome > (0 if passing is None else passing)).astype(jnp.float32)
+        return batch.keeping(groups_of(batch).std(outcome, 0) > 0)
+
+    return dynamic_sampling.needing(rounds=rounds)
+
+
+@checked()
+def mask_truncated(time_limits: bool = True) -> Transform:
+    """Mask the episodes that were cut short. Their rewards still count in their groups.
+
+    With `time_limits=False` that is only those which the rollout cut before the env ended them.
+    """
+
+    @transform
+    def mask_truncated(batch: Batch, nets: Networks, key: Array) -> Batch:
+        require_episodes(batch)
+        short = batch["truncated"] & ~batch["terminated"] if time_limits else batch["cut"]
+        return batch | {"mask": batch["mask"] & ~short.any(0)}
+
+    return mask_truncated
+
+
+def refill_groups() -> Transform:
+    """Replace each dropped group with a copy of a random kept one. Groups must be of one size."""
+
+    @transform
+    def refill_groups(batch: Batch, nets: Networks, key: Array) -> Batch:
+        groups = groups_of(batch)
+        column = jnp.arange(groups.label.size)
+        place = Groups(groups.label, jnp.ones_like(groups.member)).rank(column)
+        alive = groups.size > 0
+        donors = jnp.where(alive & (place == 0), 0, -jnp.inf)
+        donor = groups.label[jax.random.categorical(key, donors, shape=column.shape)]
+        by_label = jnp.argsort(groups.label, stable=True)
+        source = by_label[jnp.searchsorted(groups.label[by_label], donor[groups.label]) + place]
+        return batch.columns(jnp.where(alive, column, source)) | {"group": batch["group"]}
+
+    return refill_groups
+
+
+def rank_pairs() -> Transform:
+    """Pair neighbouring episodes, the higher return first, and drop ties: a preference each."""
+
+    @transform
+    def rank_pairs(batch: Batch, nets: Networks, key: Array) -> Batch:
+        score, label = scores(batch), batch["group"][0]
+        if score.size % 2:
+            raise UsageError(f"rank_pairs needs an even number of episodes, not {score.size}.")
+        column = jnp.arange(score.size)
+        partner = column ^ 1
+        paired = (label == label[partner]) & batch.keep[partner] & (score != score[partner])
+        swapped = jnp.repeat(score[::2] < score[1::2], 2)
+        return batch.keeping(paired).columns(jnp.where(swapped, partner, column))
+
+    return rank_pairs

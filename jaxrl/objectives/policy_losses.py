@@ -1,0 +1,170 @@
+"""The terms of on-policy learning."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Annotated, Literal
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl.core.settings import Fraction, NonNegative, Positive, Range, Scalar, checked
+from jaxrl.objectives import maths
+from jaxrl.objectives.batch import Batch
+from jaxrl.objectives.episodes import column_mean
+from jaxrl.objectives.networks import BoundNetwork, Networks
+from jaxrl.objectives.parts import Figures, Term, term
+
+Per = Literal["step", "sequence"]
+DualClip = Annotated[Scalar, Range(1, open_low=True)]
+
+
+def log_prob(actor: BoundNetwork, batch: Batch) -> Array:
+    """`[T, B]` the log-probability of each recorded action, in float32; 0 where masked."""
+    scored = actor(batch)["dist"].log_prob(batch["draw"])
+    return jnp.where(batch["mask"], scored.astype(jnp.float32), 0)
+
+
+def log_ratio(batch: Batch, nets: Networks, per: Per = "step") -> Array:
+    """`[T, B]` the log-probability less the acting one, or with `sequence` its column's mean.
+
+    Either way a sample's gradient is that of its own log-probability.
+    """
+    own = jnp.where(batch["mask"], log_prob(nets["actor"], batch) - batch["log_prob"], 0)
+    return own if per == "step" else _valued_at(column_mean(own, batch["mask"]), own)
+
+
+def _valued_at(value: Scalar, x: Array) -> Array:
+    return x - jax.lax.stop_gradient(x) + jax.lax.stop_gradient(value)
+
+
+def _drift(batch: Batch, nets: Networks) -> Figures:
+    """The k3 estimate of KL(acting policy ‖ new policy), and the mean log-ratio."""
+    own = log_ratio(batch, nets)
+    return {"approx_kl": maths.kl_estimate(-own), "log_ratio": maths.limited(own)}
+
+
+@checked()
+def clipped_surrogate(
+    low: Fraction = 0.2,
+    high: NonNegative | None = None,
+    *,
+    dual_clip: DualClip | None = None,
+    per: Per | None = "step",
+) -> Term:
+    """PPO's policy loss, with the ratio clipped to `[1 - low, 1 + high]`; `high` defaults to `low`.
+
+    Logs `clip_fraction`, the share of samples whose gradient the clip removes.
+
+    Args:
+        dual_clip: cap the loss of a negative advantage A at `-A × dual_clip` (Ye et al. 2020).
+        per: whose ratio counts: each step's, or its column's geometric mean (Zheng et al. 2025,
+            GSPO). With None the ratio is taken to be 1, which is the plain policy gradient.
+    """
+    upper = low if high is None else high
+
+    @term("actor", reads_columns=int(per == "sequence"))
+    def clipped_surrogate(batch: Batch, nets: Networks, key: Array) -> tuple[Array, Figures]:
+        shift, advantage = log_ratio(batch, nets, per or "step"), batch["advantage"]
+        shift = shift if per else _valued_at(0.0, shift)
+        losses = maths.clipped_surrogate(shift, advantage, low=low, high=upper)
+        clipped = maths.beyond_clip(maths.ratio(shift), advantage, low, upper)
+        figures = {**_drift(batch, nets), "clip_fraction": clipped}
+        if dual_clip is None:
+            return losses, figures
+        capped = (advantage < 0) & (losses > -advantage * dual_clip)
+        losses = jnp.where(capped, -advantage * dual_clip, losses)
+        return losses, figures | {"dual_clip_fraction": capped}
+
+    return clipped_surrogate
+
+
+@checked()
+def gated_surrogate(positive: Positive = 1.0, negative: Positive = 1.05) -> Term:
+    """`-A (4/τ) sigmoid(τ (r - 1))`: a smooth clip, with a τ for each sign of A (Gao et al. 2025).
+
+    The gradient is the policy gradient at r = 1, and fades on both sides.
+    """
+
+    @term("actor")
+    def gated_surrogate(batch: Batch, nets: Networks, key: Array) -> tuple[Array, Figures]:
+        tau = jnp.where(batch["advantage"] > 0, positive, negative)
+        gate = 4 / tau * jax.nn.sigmoid(tau * (maths.ratio(log_ratio(batch, nets)) - 1))
+        return -batch["advantage"] * gate, _drift(batch, nets)
+
+    return gated_surrogate
+
+
+@dataclasses.dataclass(frozen=True)
+class Factor:
+    """Multiplies each sample's policy gradient, and takes no gradient itself.
+
+    Attributes:
+        of: `(ratio, advantage) -> factor`, all `[T, B]`.
+        per: whose ratio it reads: each step's, or its column's geometric mean.
+    """
+
+    of: Callable[[Array, Array], Array]
+    per: Per = "step"
+
+
+@checked()
+def policy_gradient(
+    factors: tuple[Factor, ...] = (), weight: NonNegative = 1.0, *, relative: bool = False
+) -> Term:
+    """`-A log π`, times each of the factors. Logs `clip_fraction`, the share that they zero.
+
+    `relative` takes the log-ratio for `log π`, which changes the logged loss but not the gradient.
+    """
+
+    @term("actor", weight=weight, reads_columns=int(any(f.per == "sequence" for f in factors)))
+    def policy_gradient(batch: Batch, nets: Networks, key: Array) -> tuple[Array, Figures]:
+        advantage = batch["advantage"]
+        each = [f.of(maths.ratio(log_ratio(batch, nets, f.per)), advantage) for f in factors]
+        factor = jax.lax.stop_gradient(math.prod(each, start=jnp.ones_like(advantage)))
+        score = log_ratio(batch, nets) if relative else log_prob(nets["actor"], batch)
+        figures = {"clip_fraction": factor == 0} if factors else {}
+        return -advantage * factor * score, {**_drift(batch, nets), **figures}
+
+    return policy_gradient
+
+
+@checked()
+def skip_stale_negatives(loss: Term, limit: NonNegative = 0.1) -> Term:
+    """`loss`, but 0 for negative advantages in a column that the policy has left far behind.
+
+    That is one whose mean log-ratio is below `-limit` (DeepSeek-AI 2025, DeepSeek-V3.2).
+    """
+
+    def skipping(batch: Batch, nets: Networks, key: Array) -> tuple[Array, Figures]:
+        result = loss.loss(batch, nets, key)
+        losses, figures = result if isinstance(result, tuple) else (result, {})
+        stale = (batch["advantage"] < 0) & (log_ratio(batch, nets, "sequence") < -limit)
+        return jnp.where(stale, 0, losses), figures
+
+    return loss.replace(loss=skipping, reads_columns=max(loss.reads_columns, 1))
+
+
+@checked()
+def proximal_loss(weight: NonNegative) -> Term:
+    """The squared log-ratio, which holds the policy near the one that acted."""
+
+    @term("actor", weight=weight)
+    def proximal_loss(batch: Batch, nets: Networks, key: Array) -> Array:
+        return jnp.square(log_ratio(batch, nets))
+
+    return proximal_loss
+
+
+@checked()
+def value_loss(weight: NonNegative = 0.5, clip: Positive | None = None) -> Term:
+    """`½ (V - returns)²` for the critic; `clip` is that of `maths.value_loss`."""
+
+    @term("critic", weight=weight)
+    def value_loss(batch: Batch, nets: Networks, key: Array) -> Array:
+        old_value = None if clip is None else batch["value"]
+        value = jnp.where(batch["mask"], nets["critic"](batch)["value"], 0)
+        return maths.value_loss(value, batch["returns"], old_value, clip)
+
+    return value_loss

@@ -1,0 +1,111 @@
+"""Transforms that reshape the rewards that the losses see. Logged returns stay in the env's units.
+
+They belong before whatever turns rewards into `advantage` or `returns`.
+"""
+
+from typing import Literal
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl.core.settings import Fraction, NonNegative, Positive, Scalar, checked
+from jaxrl.objectives.batch import Batch
+from jaxrl.objectives.episodes import column_mean, final_figure, groups_of, require_episodes
+from jaxrl.objectives.networks import Networks
+from jaxrl.objectives.parts import Transform, transform
+
+
+@checked()
+def scale_rewards(factor: Positive) -> Transform:
+    """Multiply every reward."""
+
+    @transform
+    def scale_rewards(batch: Batch, nets: Networks, key: Array) -> Batch:
+        return batch | {"reward": factor * batch["reward"]}
+
+    return scale_rewards
+
+
+def _with_bonus(batch: Batch, bonus: Array) -> Batch:
+    return batch | {"reward": batch["reward"] + jnp.where(_last_action(batch), bonus, 0)}
+
+
+def _actions(batch: Batch) -> Array:
+    require_episodes(batch)
+    return batch.get("acted", batch["live"])
+
+
+def _last_action(batch: Batch) -> Array:
+    actions = _actions(batch)
+    return actions & (jnp.cumsum(actions, 0) == actions.sum(0))
+
+
+@checked()
+def shape_rewards(
+    figure: str,
+    operation: Literal["add", "subtract", "multiply", "divide"] = "add",
+    weight: Scalar = 1.0,
+) -> Transform:
+    """Combine each episode's reward with `weight` times a figure at its end.
+
+    The figure is one of the env's, `episode_length` or `episode_return`. A sum goes to the last
+    action. An episode stays as it is if its figure is NaN, or would divide it by 0.
+    """
+
+    @transform
+    def shape_rewards(batch: Batch, nets: Networks, key: Array) -> Batch:
+        x = weight * final_figure(batch, figure)
+        if operation in ("add", "subtract"):
+            return _with_bonus(batch, jnp.where(jnp.isnan(x), 0, x if operation == "add" else -x))
+        if operation == "divide":
+            return batch | {"reward": batch["reward"] / jnp.where(jnp.isnan(x) | (x == 0), 1, x)}
+        return batch | {"reward": batch["reward"] * jnp.where(jnp.isnan(x), 1, x)}
+
+    return shape_rewards
+
+
+@checked()
+def length_penalty(
+    weight: NonNegative = 1.0, limit: Positive | None = None, zone: Positive | None = None
+) -> Transform:
+    """Charge an episode from 0 to `weight` as it runs through the last `zone` actions to `limit`.
+
+    `limit` defaults to the batch's `T`, and `zone` to a fifth of it (Yu et al. 2025, DAPO).
+    """
+
+    @transform
+    def length_penalty(batch: Batch, nets: Networks, key: Array) -> Batch:
+        most = len(batch["mask"]) if limit is None else limit
+        soft = most / 5 if zone is None else zone
+        length = _actions(batch).sum(0, dtype=jnp.float32)
+        return _with_bonus(batch, -weight * jnp.clip((length - most + soft) / soft, 0, 1))
+
+    return length_penalty
+
+
+@checked()
+def rank_penalty(weight: Fraction) -> Transform:
+    """Favour unlikely episodes (He et al. 2025, "Rewarding the Unlikely").
+
+    Multiplies the rewards by `1 - weight × k / G`, where k ranks the G episodes of a group by their
+    mean `log_prob`, from 0 for the least likely.
+    """
+
+    @transform
+    def rank_penalty(batch: Batch, nets: Networks, key: Array) -> Batch:
+        groups = groups_of(batch)
+        rank = groups.rank(column_mean(batch["log_prob"], batch["mask"])).astype(jnp.float32)
+        factor = 1 - weight * rank / jnp.maximum(groups.size, 1)
+        return batch | {"reward": batch["reward"] * factor}
+
+    return rank_penalty
+
+
+def last_reward() -> Transform:
+    """Keep only the reward of each episode's last action, as its outcome."""
+
+    @transform
+    def last_reward(batch: Batch, nets: Networks, key: Array) -> Batch:
+        return batch | {"reward": jnp.where(_last_action(batch), batch["reward"], 0)}
+
+    return last_reward
