@@ -21,5 +21,15 @@ CASES: dict[str, dict[str, Any]] = {
         "warmup_steps": 256,
         "learning_rate": 1e-3,
     },
+    "DQN, CartPole, batch 128": {
+        "learner": "dqn",
+        "env": "CartPole-v1",
+        "steps": 20_000,
+        "num_envs": 1,
+        "batch_size": 128,
+        "buffer_size": 100_000,
+        "warmup_steps": 256,
+        "learning_rate": 1e-3,
+    },
 }
 EVAL_EPISODES = 128

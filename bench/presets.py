@@ -1,30 +1,35 @@
-"""Train each preset on five seeds, and print the table of docs/performance.md."""
+"""Train each preset on several seeds, and print the table of docs/performance.md."""
 
 import argparse
 import statistics
 import tempfile
 
 import jaxrl
+from jaxrl.runs.config import parse_overrides
 from jaxrl.runs.resolve import catalogue
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", default="", help="run the presets whose names contain this")
+    parser.add_argument("words", nargs="*", help="parts of a preset's name, and any name=value")
     parser.add_argument("--seeds", type=int, default=5)
     args = parser.parse_args()
+    changes = [word for word in args.words if "=" in word]
+    parts, settings = set(args.words) - set(changes), parse_overrides(changes)
 
-    print("| Preset | Steps | Median | Worst | Best | Seconds |\n|---|---|---|---|---|---|")
-    for preset in (name for name in catalogue()["presets"] if args.only in name):
+    print("| Preset | Steps | Seeds | Median | Worst | Best |\n|---|---|---|---|---|---|")
+    for preset in (name for name in catalogue()["presets"] if all(part in name for part in parts)):
         with tempfile.TemporaryDirectory() as folder:
             summaries = [
-                jaxrl.run(*preset.split(), seed=n, out=f"{folder}/{n}", progress=False).summary
+                jaxrl.run(
+                    *preset.split(), seed=n, out=f"{folder}/{n}", progress=False, **settings
+                ).summary
                 for n in range(args.seeds)
             ]
         returns = [summary["eval_return"] for summary in summaries]
         scores = " | ".join(f"{pick(returns):.1f}" for pick in (statistics.median, min, max))
-        seconds = statistics.median(summary["train_seconds"] for summary in summaries)
-        print(f"| `{preset}` | {summaries[0]['steps']:,} | {scores} | {seconds:.1f} |", flush=True)
+        name = " ".join([preset, *changes])
+        print(f"| `{name}` | {summaries[0]['steps']:,} | {args.seeds} | {scores} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -49,6 +49,9 @@ def jaxrl_side(learner: str, env: str, seeds: int | None = None, **settings: Any
     if learner == "ppo":  # Rejax clips the value loss too
         terms = obj.clipped_surrogate(0.2), obj.value_loss(0.5, clip=0.2), obj.entropy_bonus(0.01)
         settings["objective"] = obj.chain(obj.gae(0.95), obj.normalize_advantages(), *terms)
+    if learner == "dqn":  # Rejax's defaults: double Q-learning, and an update for each step
+        settings |= {"updates_per_step": 1, "tau": 0.005, "max_grad_norm": None}
+        settings |= {"epsilon_steps": 0.1 * settings["steps"]}
     built = getattr(jaxrl, learner)(jaxrl.make(env), **settings)
 
     def score(policy: jaxrl.Policy, key: jax.Array) -> jax.Array:
@@ -83,6 +86,8 @@ def rejax_side(
         settings |= {"max_grad_norm": 0.5, "agent_kwargs": {"activation": "tanh"}}
     else:
         settings |= {"polyak": 0.995}
+    if learner == "dqn":
+        settings |= {"agent_kwargs": {"activation": "relu"}}
     built = getattr(rejax, learner.upper()).create(
         env=env, total_timesteps=steps, eval_freq=steps, skip_initial_evaluation=True, **settings
     )

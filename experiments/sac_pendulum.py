@@ -30,7 +30,8 @@ def main() -> None:
     args = parser.parse_args()
 
     env = jaxrl.make("Pendulum-v1")
-    soft = obj.chain(obj.soft_critic_loss(), obj.soft_actor_loss(), obj.temperature_loss())
+    critic = obj.soft_bootstrap(), obj.n_step_returns(), obj.q_loss()
+    soft = obj.chain(*critic, obj.soft_actor_loss(), obj.temperature_loss())
     settings = {"steps": 1_200 if args.quick else 20_000, "batch_size": 128, "gamma": 0.98}
 
     @jax.jit  # the weight is traced, so this compiles once

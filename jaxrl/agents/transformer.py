@@ -71,7 +71,8 @@ class Transformer(nn.Module):
     @nn.compact
     def __call__(self, x: Array, first: Array, cache: Cache) -> tuple[Array, Cache]:
         time = jnp.arange(len(x), dtype=jnp.int32)
-        began = jax.lax.cummax(jnp.where(first, time, -cache.rows))
+        # cummax would do, but not in ONNX.
+        began = jax.lax.associative_scan(jnp.maximum, jnp.where(first, time, -cache.rows))
         reach = jnp.minimum(time - began, self.window - 1)
         x, kept = nn.Dense(self.width)(x), []
         for layer, cached in enumerate(cache.keys_and_values):

@@ -1,12 +1,15 @@
 """Metrics that add up over minibatches and iterations, so that loops can reduce them in place."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.core.masked import masked_count, masked_sum
+
+State = TypeVar("State")
 
 
 class Mean(NamedTuple):
@@ -37,6 +40,21 @@ def add_up(stacked: Tallies) -> Tallies:
 
 def zeros_like(tallies: Tallies) -> Tallies:
     return jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), tallies)
+
+
+def repeat(
+    count: Array | int, step: Callable[[Array, State], tuple[State, Tallies]], state: State
+) -> tuple[State, Tallies]:
+    """Apply `step(index, state)` `count` times, and add up its tallies."""
+    step = jax.jit(step)  # traced once, for its shapes and for the loop
+    first = jnp.zeros((), jnp.int32)
+
+    def accumulate(index: Array, sofar: tuple[State, Tallies]) -> tuple[State, Tallies]:
+        state, tallies = step(index, sofar[0])
+        return state, add(sofar[1], tallies)
+
+    nothing = zeros_like(jax.eval_shape(step, first, state)[1])
+    return jax.lax.fori_loop(first, jnp.int32(count), accumulate, (state, nothing))
 
 
 def resolve(tallies: Tallies) -> Metrics:

@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl.core.distributions import pick
+
 # Wide nodes make few levels, and each level is one gather and one scatter for a whole batch.
 _BRANCHES = 32
 
@@ -36,4 +38,5 @@ def sample(tree: SumTree, key: Array, count: int) -> tuple[Array, Array]:
         upto = jnp.where(weights > 0, jnp.cumsum(weights, -1), 0)
         branch = jnp.argmax(upto >= share * upto.max(-1, keepdims=True), -1)
         index = index * _BRANCHES + branch.astype(jnp.int32)
-    return index, tree[0].ravel()[index]
+    # A further read of the tree could run beside the next `assign`, so XLA would copy it.
+    return index, pick(weights, branch)

@@ -145,16 +145,10 @@ class Learner(abc.ABC):
         exactly where each row ends, and `steps` says the same in float32.
         """
         per_row = math.ceil(self.iterations / METRIC_ROWS)
-        iterate = jax.jit(self.iterate)  # traced once, for its shapes and for the loop
-
-        def accumulate(_: int, sofar: tuple[LearnerState, Tallies]) -> tuple[LearnerState, Tallies]:
-            state, tallies = iterate(sofar[0])
-            return state, metrics.add(sofar[1], tallies)
 
         def row(state: LearnerState, _: None) -> tuple[LearnerState, Metrics]:
-            nothing = metrics.zeros_like(jax.eval_shape(iterate, state)[1])
             count = jnp.minimum(per_row, self.iterations - state.clock)
-            state, tallies = jax.lax.fori_loop(0, count, accumulate, (state, nothing))
+            state, tallies = metrics.repeat(count, lambda _, state: self.iterate(state), state)
             steps = state.clock.astype(jnp.float32) * self.steps_per_iteration
             return state, metrics.resolve(tallies) | {"iterations": state.clock, "steps": steps}
 

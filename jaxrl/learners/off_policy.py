@@ -2,6 +2,7 @@
 
 import dataclasses
 import fractions
+import functools
 import math
 from typing import Annotated, NamedTuple
 
@@ -17,7 +18,7 @@ from jaxrl.core.struct import PyTree
 from jaxrl.core.trajectory import Trajectory
 from jaxrl.data.replay import Priorities, Prioritized, Replay
 from jaxrl.learners.learner import Learner, LearnerState, adapt_stats, has_memory, initial_carries
-from jaxrl.learners.optimization import NetworkStates, bind, when
+from jaxrl.learners.optimization import NetworkStates, bind
 from jaxrl.objectives import Batch
 
 _STORED = (
@@ -111,18 +112,16 @@ class OffPolicy(Learner):
         if self.prioritized:
             priorities = self.prioritized.admit(priorities, replay, state.clock)
 
-        def update(learned: _Learned, xs: tuple[Array, Array]) -> tuple[_Learned, Tallies]:
-            return self._update_from(ring, state.clock, learned, *xs)
-
-        def run_updates(learned: _Learned) -> tuple[_Learned, Tallies]:
-            keys = jax.random.split(updates_key, (self.updates, 4))
-            counts = self._update_counts(state.clock, self.updates)
-            learned, tallies = jax.lax.scan(update, learned, (keys, counts))
-            return learned, metrics.add_up(tallies)
-
+        keys = jax.random.split(updates_key, (self.updates, 4))
+        counts = self._update_counts(state.clock, self.updates)
+        update = functools.partial(self._update_from, ring, state.clock)
         enough = max(self._warmup_iterations, math.ceil(replay.window / self.rollout_length))
-        learned = _Learned(networks, state.objective, priorities)
-        learned, tallies = when(state.clock >= enough - 1, run_updates, learned)
+        # A loop that runs no times is cheaper than a branch, which copies what it leaves alone.
+        learned, tallies = metrics.repeat(
+            jnp.where(state.clock >= enough - 1, self.updates, 0),
+            lambda index, learned: update(learned, keys[index], counts[index]),
+            _Learned(networks, state.objective, priorities),
+        )
         state = state._replace(networks=learned.networks, objective=learned.objective)
         return state._replace(memory=Memory(ring, learned.priorities)), tallies
 

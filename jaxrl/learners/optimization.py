@@ -105,30 +105,26 @@ class Minibatch(NamedTuple):
     parts: int = 1
     mesh: Mesh | None = None
 
-    def sum_over_parts(
-        self, gradient: Callable[[Batch, Mapping[str, PyTree], Array], PyTree], key: Array
+    def gradient(
+        self, loss: Callable[..., tuple[Array, Tallies]], params: PyTree, key: Array
     ) -> tuple[PyTree, Tallies]:
-        """Add up `gradient(batch, carries, key) -> (gradients, tallies)`, a part at a time."""
+        """Of `loss(params, batch, carries, key)`, added up a part at a time."""
+        gradient = jax.grad(loss, has_aux=True)
         if self.parts == 1:
-            return gradient(sharding.split(self.mesh, self.batch, axis=1), self.carries, key)
+            return gradient(params, sharding.split(self.mesh, self.batch, 1), self.carries, key)
         width = self.batch.width // self.parts
 
-        @jax.jit  # traced once, for its shapes and for the loop
-        def of_part(index: Array) -> PyTree:
+        def add_part(index: Array, total: PyTree) -> tuple[PyTree, Tallies]:
             def cut(axis: int, x: Array) -> Array:
                 return jax.lax.dynamic_slice_in_dim(x, index * width, width, axis)
 
             batch = sharding.split(self.mesh, self.batch.map(functools.partial(cut, 1)), axis=1)
             carries = jax.tree.map(functools.partial(cut, 0), self.carries)
-            return gradient(batch, carries, jax.random.fold_in(key, index))
+            gradients, tallies = gradient(params, batch, carries, jax.random.fold_in(key, index))
+            return jax.tree.map(jnp.add, total, gradients), tallies
 
-        def add(sofar: PyTree, index: Array) -> tuple[PyTree, None]:
-            return jax.tree.map(jnp.add, sofar, of_part(index)), None
-
-        indices = jnp.arange(self.parts, dtype=jnp.int32)
-        nothing: PyTree = metrics.zeros_like(jax.eval_shape(of_part, indices[0]))
-        gradients, tallies = jax.lax.scan(add, nothing, indices)[0]
-        whole = {name: Mean.of(x.total) for name, x in tallies.items() if name.startswith("loss/")}
+        gradients, tallies = metrics.repeat(self.parts, add_part, optax.tree.zeros_like(params))
+        whole = {name: Mean.of(x[0]) for name, x in tallies.items() if name.startswith("loss/")}
         return gradients, tallies | whole
 
 
@@ -153,8 +149,7 @@ def descend(
             return objective.loss(batch, Networks(nets | trained), loss_key, names)
 
         params = {name: states[name].variables.params for name in names}
-        gradient = functools.partial(jax.grad(loss, has_aux=True), params)
-        gradients, tallies = minibatch.sum_over_parts(gradient, key)
+        gradients, tallies = minibatch.gradient(loss, params, key)
         updated = {n: networks[n].apply_gradient(states[n], gradients[n], count) for n in names}
         return states | updated, tallies
 

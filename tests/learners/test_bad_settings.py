@@ -5,6 +5,7 @@ import pytest
 
 import jaxrl
 from jaxrl import UsageError, agents, grpo, ppo, sac, spaces
+from jaxrl.objectives import recipes
 from tests.probes import Bandit, Walk
 
 
@@ -29,7 +30,13 @@ CASES = [
     (grpo, {"env": Walk(endless=True)}, "rollout_length=200"),
     (sac, {"env": acting_in(spaces.MultiDiscrete([2, 2]))}, "Use ppo or grpo"),
     (sac, {"env": acting_in(spaces.Box(0, np.inf, (1,)))}, "needs finite bounds"),
-    (sac, {"agent": agents.gru()}, "replay holds single transitions"),
+    (sac, {"agent": agents.gru(), "buffer_size": 10}, "too small for sequences of 24 steps"),
+    (jaxrl.dqn, {"env": acting_in(spaces.Box(0, 1, (1,)))}, "dqn needs a Discrete"),
+    (jaxrl.ddpg, {"env": Walk()}, "need a Box"),
+    (jaxrl.ddpg, {"env": acting_in(spaces.Box(0, np.inf, (1,)))}, "needs finite bounds"),
+    (jaxrl.ddpg, {"nois": 0.1}, "Unknown ddpg setting 'nois'"),
+    (ppo, {"num_microbatches": 3}, "num_microbatches=3 does not divide a minibatch = 512"),
+    (grpo, {"objective": recipes.dpo(), "num_minibatches": 32}, "the steps of 2 envs together"),
     (sac, {"updates_per_step": 0.3, "rollout_length": 1}, "whole number"),
     (sac, {"env": "Pendulum-v1"}, "must be of type Env"),
 ]

@@ -56,7 +56,7 @@ def test_a_heuristics_weight_is_turned_round(key):
 
 def test_ranks_are_centred_share_ties_and_put_nan_last(key):
     batch = obj.Batch(reward=jnp.array([[5.0, np.nan, 1e9, 5, -3]]), mask=jnp.ones((1, 5), bool))
-    _, ranked = obj.chain(obj.centered_ranks()).prepare(((),), batch, None, key)
+    _, ranked, _ = obj.chain(obj.centered_ranks()).prepare(((),), batch, None, key)
     close(ranked["advantage"], [[0.125, -0.5, 0.5, 0.125, -0.25]])
 
 

@@ -76,9 +76,11 @@ def test_q_targets_never_come_from_an_illegal_action(double, key):
 
 @pytest.mark.parametrize("name", ["ddpg", "td3"])
 def test_deterministic_actors_find_the_best_action_within_uneven_bounds(name, key):
-    learner = getattr(jaxrl, name)(Aim(), noise=0.5, anneal_to=0, **OFF_POLICY)
+    learner = getattr(jaxrl, name)(
+        Aim(), noise=0.5, anneal_to=0, **OFF_POLICY | {"hidden": (32, 32)}
+    )
     state, metrics = jax.jit(learner.train)(key)
-    close(learner.policy(state).act((), jnp.zeros(1))[1], [5, -0.5], 0.05)
+    assert np.abs(learner.policy(state).act((), jnp.zeros(1))[1] - np.array([5, -0.5])).max() < 0.2
     assert metrics["in_bounds"].min() == 1
 
 

@@ -119,19 +119,19 @@ def test_a_sweep_member_equals_the_same_run_alone(key):
     assert np.abs(after[2] - after[1]).max() > 1e-3
 
 
-def test_warm_up_stays_a_branch_in_a_sweep(key):
+def test_warm_up_stays_a_loop_bound_in_a_sweep(key):
     def train(rate, key):
         return jaxrl.sac(TwoStates(continuous=True), learning_rate=rate).train(key)
 
-    def branches(jaxpr):
+    def conditions(jaxpr):
         for equation in jaxpr.eqns:
-            if equation.primitive.name == "cond":
-                yield str(equation)
+            if equation.primitive.name == "while" and "dot_general" in str(equation):
+                yield equation.params["cond_jaxpr"].out_avals[0].shape
             for inner in jax.extend.core.jaxprs_in_params(equation.params):
-                yield from branches(inner)
+                yield from conditions(inner)
 
     traced = jax.make_jaxpr(jax.vmap(train))(jnp.ones(8), jax.random.split(key, 8))
-    assert any("scan" in branch and "dot_general" in branch for branch in branches(traced.jaxpr))
+    assert list(conditions(traced.jaxpr)) == [(), ()]  # over iterations, and over updates
 
 
 @pytest.mark.parametrize("replay", [{}, {"n_steps": 3, "priority_exponent": 0.6}])

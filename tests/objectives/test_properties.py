@@ -132,10 +132,11 @@ def test_steps_are_compared_where_their_observations_are_equal():
 
 def test_greedy_episodes_meet_the_same_start_as_their_group(key):
     learner = jaxrl.grpo(Combination(), objective=recipes.remax(), num_envs=256, hidden=())
-    state = learner.init(key)
+    variables = learner.init(key).networks["actor"].variables
+    first_action = jax.tree.map(jnp.zeros_like, variables)
+    state = learner.init(key, {"actor": first_action})
     trajectory = jax.jit(learner.collect)(state)[1]
-    greedy = jax.vmap(jax.vmap(lambda obs: learner.policy(state).act((), obs)[1]))(trajectory.obs)
-    expected = np.where((greedy == trajectory.obs).all(0), 1, -1)
+    expected = np.where((trajectory.obs == 0).all(0), 1, -1)
     assert set(expected) == {1, -1}
     assert (trajectory.extras["greedy_return"] == expected).all()
 

@@ -25,6 +25,14 @@ POLICIES = [
         lambda: jaxrl.ppo(jaxrl.make("Breakout-MinAtar"), agent=agents.cnn()), id="cnn", marks=slow
     ),
     pytest.param(lambda: jaxrl.grpo(jaxrl.make("cluster/deeprm")), id="job scorer", marks=slow),
+    pytest.param(lambda: jaxrl.dqn(Recall(), dueling=True), id="dueling", marks=slow),
+    pytest.param(lambda: jaxrl.pqn(Recall()), id="layer norm", marks=slow),
+    pytest.param(lambda: jaxrl.td3(jaxrl.make("Pendulum-v1")), id="deterministic", marks=slow),
+    pytest.param(
+        lambda: jaxrl.a2c(jaxrl.make("Pendulum-v1"), agent=agents.transformer(8, 2, window=3)),
+        id="transformer",
+        marks=slow,
+    ),
 ]
 
 
@@ -34,6 +42,7 @@ def test_exports_match_jax(build, key, tmp_path):
     env, shapes = learner.env, jax.eval_shape(lambda: learner.policy(learner.init(key)).variables)
     variables = jax.tree.map(lambda x: rng.normal(0, 0.2, x.shape).astype(x.dtype), shapes)
     variables = variables._replace(stats=jax.tree.map(lambda x: 1 + abs(x), variables.stats))
+    variables = variables._replace(initial_carry=jax.tree.map(np.zeros_like, variables[-1]))
     policy = jaxrl.Policy(learner.actor, variables)
     runs.export(env, policy, tmp_path)
 
@@ -47,7 +56,14 @@ def test_exports_match_jax(build, key, tmp_path):
         jax.jit(env.observation_space.sample),
         policy.initial_carry,
     )
-    flat_carry, actions = [np.float32(x) for x in manifest["initial_carry"].values()], []
+    flat_carry, actions = (
+        [
+            np.asarray(manifest["initial_carry"][x["name"]], x["dtype"])
+            for x in manifest["inputs"]
+            if x["name"] in manifest["initial_carry"]
+        ],
+        [],
+    )
     for obs_key in jax.random.split(key, 30):
         obs = sample(obs_key)
         inputs = [*map(np.asarray, jax.tree.leaves(obs)), *flat_carry]

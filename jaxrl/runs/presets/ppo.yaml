@@ -25,3 +25,45 @@ brax/inverted_pendulum:
   gae_lambda: 0.99
   reward_scale: 0.1
   entropy_weight: 0.0
+MountainCar-v0:
+  steps: 1000000
+  anneal_to: 0.1
+  normalize_obs: true
+  gae_lambda: 0.98
+  reward_scale: 0.1
+  entropy_weight: 0.0
+MountainCarContinuous-v0:
+  anneal_to: 0.1
+  normalize_obs: true
+  gamma: 0.999
+  reward_scale: 0.1
+Asterix-MinAtar: &minatar
+  steps: 10000000
+  num_envs: 64
+  rollout_length: 128
+  num_minibatches: 8
+  activation: relu
+  learning_rate: 5e-3
+  anneal_to: 0.02
+Breakout-MinAtar: *minatar
+Freeway-MinAtar: *minatar
+Seaquest-MinAtar: *minatar
+SpaceInvaders-MinAtar: *minatar
+# These budgets suit a CPU, and returns are still rising at their end. On an accelerator, raise steps.
+brax/hopper: &brax
+  steps: 3000000
+  num_envs: 128
+  rollout_length: 32
+  num_minibatches: 8
+  anneal_to: 0.1
+  normalize_obs: true
+  reward_scale: 0.1
+  entropy_weight: 0.0
+brax/halfcheetah:
+  <<: *brax
+  steps: 1000000
+  gamma: 0.97
+brax/ant:
+  <<: *brax
+  steps: 2000000
+  gamma: 0.97

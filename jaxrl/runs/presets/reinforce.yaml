@@ -1,0 +1,2 @@
+CartPole-v1:
+  anneal_to: 0.05

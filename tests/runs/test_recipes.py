@@ -1,0 +1,111 @@
+"""Named objectives, agents and the other learners go through runs like any other."""
+
+import jax
+import pytest
+
+import jaxrl
+from jaxrl import UsageError
+from jaxrl.runs import build
+from jaxrl.runs.config import read_config
+from jaxrl.runs.program import traced_settings
+from jaxrl.runs.resolve import catalogue, gather, resolve
+from tests.runs.small import BANDIT, AtStep, assert_same_run, crash
+
+QUIET = {"progress": False, "eval_episodes": 16, "num_envs": 8}
+GROUPS = QUIET | {"steps": 1600, "hidden": [], "normalize_obs": True, "learning_rate": 0.05}
+REPLAY = {"warmup_steps": 32, "batch_size": 4, "buffer_size": 256, "updates_per_step": 0.125}
+
+
+def test_an_objectives_settings_are_swept_stored_and_not_needed_to_load(tmp_path):
+    over = {"objective.kl_weight": [0.0, 100.0]}
+    swept = jaxrl.sweep("grpo", BANDIT, over, objective="rloo", out=tmp_path, **GROUPS)
+    assert [len(b["members"]) for b in jaxrl.runs.plan.Plan.read(tmp_path).batches] == [2]
+    assert read_config(tmp_path / "config.yaml")["objective"] == "rloo"
+    env = jaxrl.make("tests.probes:Bandit", offset=1000)
+    free, held = (
+        jaxrl.evaluate(env, swept.policy(n), jax.random.key(0), 512, greedy=False).returns.mean()
+        for n in (0, 1)
+    )
+    assert free > 0.9
+    assert 0.35 < held < 0.65
+
+
+@pytest.mark.parametrize(
+    "objective", [{"name": "distill", "teacher": None}, {"name": "sft", "expert": None}]
+)
+def test_another_run_is_the_teacher_or_the_expert(objective, finished, tmp_path):
+    objective = {name: value or str(finished.folder) for name, value in objective.items()}
+    env = BANDIT | {"prize": -1}  # the rewards point the other way
+    run = jaxrl.run("grpo", env, objective=objective, out=tmp_path, **GROUPS)
+    assert run.summary["eval_return"] == -1
+    stored = read_config(tmp_path / "config.yaml")
+    assert {name: stored[name] for name in stored if "objective" in name} == {
+        f"objective.{name}".removesuffix(".name"): value for name, value in objective.items()
+    }
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"objective": "dappo"}, "Did you mean 'dapo'"),
+        ({"objective": "dapo", "objective.hihg": 1}, "Did you mean 'high'"),
+        ({"objective": "dapo", "objective.low": 2}, "out of range"),
+        ({"objective.high": 1}, "needs objective to be given by name"),
+        ({"objective": "distill"}, "missing a required argument: 'teacher'"),
+        ({"objective": "dapo", "clip": 0.1}, "shorthand"),
+        ({"agent": "transformer", "agent.heads": 5}, "heads=5 does not divide"),
+    ],
+)
+def test_mistakes_are_named(settings, message, tmp_path):
+    with pytest.raises(UsageError, match=message):
+        jaxrl.run("grpo", BANDIT, out=tmp_path / "run", **settings)
+
+
+def test_another_objective_drops_the_old_ones_settings(tmp_path):
+    text = "learner: grpo\nenv: CartPole-v1\nobjective:\n  name: dapo\n  rounds: 2\n  low: 0.1\n"
+    (tmp_path / "a.yaml").write_text(text)
+    kept, changed = (
+        resolve(gather(tmp_path / "a.yaml", None, x)) for x in ({}, {"objective": "gspo"})
+    )
+    assert (kept["objective.rounds"], traced_settings(kept)["objective.low"]) == (2, 0.1)
+    assert "objective.rounds" not in changed
+
+
+def test_every_preset_fits_its_learner():
+    for preset in catalogue()["presets"]:
+        config = resolve(gather(*preset.split(), {}))
+        stand_in = "Pendulum-v1" if "brax" in preset else config["env"]  # quicker to build
+        assert build.make_learner(config, jaxrl.make(stand_in)).steps == config["steps"]
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+@pytest.mark.parametrize(
+    ("learner", "env", "settings"),
+    [
+        ("dqn", "Recall", REPLAY | {"agent": "gru", "priority_exponent": 0.6, "n_steps": 2}),
+        slow("sac", "Recall", REPLAY | {"agent": {"name": "transformer", "window": 3}}),
+        slow("td3", "Aim", REPLAY),
+        slow("ddpg", "Aim", REPLAY | {"agent": "lstm"}),
+        slow("pqn", "Recall", {"rollout_length": 4}),
+        slow("a2c", "Aim", {"rollout_length": 4}),
+        slow("reinforce", "Bandit", {}),
+        slow("grpo", "Bandit", {"objective": "dapo"}),
+    ],
+)
+def test_a_sweep_resumes_exactly_and_exports(learner, env, settings, tmp_path):
+    sizes = QUIET | {"steps": 512, "hidden": [4], "log_every": 128, "checkpoint_every": 256}
+
+    def sweep(name, *callbacks):
+        where = {"out": tmp_path / name, "callbacks": callbacks}
+        over = {"gamma": [0.5, 0.9]}
+        return jaxrl.sweep(learner, f"tests.probes:{env}", over, **where, **sizes, **settings)
+
+    whole = sweep("whole")
+    with pytest.raises(MemoryError):
+        sweep("cut", AtStep(384, crash))
+    assert_same_run(whole.folder, sweep("cut").folder, "checkpoints/batch-0")
+    jaxrl.runs.export(jaxrl.make(f"tests.probes:{env}"), whole.policy(1), tmp_path, ["stablehlo"])
+    assert (tmp_path / "policy.stablehlo").stat().st_size
