@@ -21,6 +21,12 @@ def install(folder: Path, requirements: Sequence[str]) -> Path:
     return python
 
 
+def hugging_face() -> Path:
+    """The Python that has PyTorch, transformers, PEFT and TRL."""
+    pinned = ["torch==2.13.0", "transformers==5.27.1", "peft==0.22.0", "trl==1.20.0"]
+    return install(Path(__file__).parents[1] / ".venv-trl", pinned)
+
+
 def take_turns(commands: dict[str, Sequence[Any]], repeats: int) -> dict[str, dict[str, Any]]:
     """Each side's first line of JSON and, as `runs`, its answer to each seed.
 

@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxrl import agents, distributions, envs, learners, objectives, runs, spaces
+    from jaxrl import agents, distributions, envs, language, learners, objectives, runs, spaces
     from jaxrl.core.agent import Agent
     from jaxrl.core.check import check_env
     from jaxrl.core.env import Env, Step
@@ -43,6 +43,7 @@ __all__ = [
     "es",
     "evaluate",
     "grpo",
+    "language",
     "learners",
     "load",
     "make",
@@ -62,7 +63,16 @@ __all__ = [
 ]
 
 # Names are imported on first use, so that `jaxrl --help` does not wait for JAX.
-_PACKAGES = ("agents", "distributions", "envs", "learners", "objectives", "runs", "spaces")
+_PACKAGES = (
+    "agents",
+    "distributions",
+    "envs",
+    "language",
+    "learners",
+    "objectives",
+    "runs",
+    "spaces",
+)
 _LEARNERS = ("a2c", "ddpg", "dqn", "es", "grpo", "ppo", "pqn", "reinforce", "sac", "td3")
 _HOMES = {
     "Agent": "core.agent",

@@ -25,10 +25,15 @@ def evaluate(
 ) -> None:
     """Score a run's policy on fresh episodes. Overrides such as env.gravity=5 change the env."""
     with working():
-        from jaxrl.runs import config, loading, scoring
+        from jaxrl.runs import config, language_runs, loading, scoring
 
-        loaded = loading.open_run(folder, member, best, config.parse_overrides(overrides or []))
-        result = scoring.report(scoring.score(*loaded, seed, episodes, greedy=not sample))
+        changes = config.parse_overrides(overrides or [])
+        if loading.is_language_run(folder):
+            scores = language_runs.score(folder, best, changes, seed, episodes, greedy=not sample)
+        else:
+            loaded = loading.open_run(folder, member, best, changes)
+            scores = scoring.score(*loaded, seed, episodes, greedy=not sample)
+        result = scoring.report(scores)
     if json:
         print_json(result)
     else:
@@ -107,18 +112,31 @@ def export(
     folder: Path,
     overrides: Overrides = None,
     out: Annotated[Path | None, typer.Option(help="A folder; by default export/ there.")] = None,
-    format: Annotated[list[str] | None, typer.Option(help="Only stablehlo, or only onnx.")] = None,
+    format: Annotated[
+        list[str] | None, typer.Option(help="Only stablehlo or onnx; or only model or adapter.")
+    ] = None,
     best: Best = False,
     member: Member = None,
 ) -> None:
-    """Write a run's greedy policy, with its normaliser and memory, as StableHLO and ONNX."""
-    with working():
-        from jaxrl.runs import config, exporting, loading
+    """Write a run's greedy policy, with its normaliser and memory, as StableHLO and ONNX.
 
-        loaded = loading.open_run(folder, member, best, config.parse_overrides(overrides or []))
-        formats: Any = format or exporting.FORMATS
-        out = out or _inside(folder, member) / "export"
-        paths = exporting.export(loaded.env, loaded.policy, out, formats)
+    A language model is written as Hugging Face weights and, if it has one, as a PEFT adapter.
+    """
+    with working():
+        from jaxrl.runs import config, exporting, language_runs, loading
+
+        changes, out = (
+            config.parse_overrides(overrides or []),
+            out or _inside(folder, member) / "export",
+        )
+        formats: Any = format
+        if loading.is_language_run(folder):
+            paths = language_runs.export(
+                language_runs.open_policy(folder, best, changes), out, formats
+            )
+        else:
+            loaded = loading.open_run(folder, member, best, changes)
+            paths = exporting.export(loaded.env, loaded.policy, out, formats or exporting.FORMATS)
     print(*paths, sep="\n")
 
 

@@ -68,6 +68,20 @@ class Agent(Struct):
 
         return jax.lax.scan(one_row, history.carry, (history.inputs, history.first, history.keys))
 
+    def look_ahead(self, variables: Variables, history: History, next_inputs: Named) -> Named:
+        """What the agent would write for each row's successor, even if the episode ended there."""
+        if trees.is_empty(variables.initial_carry):
+            return self.replay(variables, history._replace(inputs=next_inputs))[1]
+        step = jax.vmap(self.step, in_axes=(None, 0, 0, 0))
+
+        def one_row(carry: PyTree, row: tuple[Named, Named, Array, Array]) -> tuple[PyTree, Named]:
+            inputs, successor, first, keys = row
+            carry, _ = step(variables, clear_memory(variables, carry, first), inputs, keys)
+            return carry, step(variables, carry, successor, keys)[1]
+
+        rows = history.inputs, next_inputs, history.first, history.keys
+        return jax.lax.scan(one_row, history.carry, rows)[1]
+
     def adapt(self, variables: Variables, history: History, live: Array) -> PyTree:
         """`variables.stats` after seeing the rows of `history` where `live` `[T, B]` is true."""
         return variables.stats
@@ -102,16 +116,24 @@ def unroll(
     return agent.replay(variables, History(inputs, first, keys, carry))
 
 
-def look_ahead(agent: Agent, variables: Variables, history: History, next_inputs: Named) -> Named:
-    """What the agent would write for each row's successor, even if the episode ended there."""
-    if trees.is_empty(variables.initial_carry):
-        return agent.replay(variables, history._replace(inputs=next_inputs))[1]
-    step = jax.vmap(agent.step, in_axes=(None, 0, 0, 0))
+def _is_variables(node: PyTree) -> bool:
+    return isinstance(node, Variables)
 
-    def one_row(carry: PyTree, row: tuple[Named, Named, Array, Array]) -> tuple[PyTree, Named]:
-        inputs, successor, first, keys = row
-        carry, _ = step(variables, clear_memory(variables, carry, first), inputs, keys)
-        return carry, step(variables, carry, successor, keys)[1]
 
-    rows = history.inputs, next_inputs, history.first, history.keys
-    return jax.lax.scan(one_row, history.carry, rows)[1]
+def without_frozen(tree: PyTree) -> tuple[PyTree, list[PyTree]]:
+    """A tree less the `frozen` part of any `Variables` in it, and those parts."""
+    nodes, structure = jax.tree.flatten(tree, _is_variables)
+    rest = [node._replace(frozen=()) if _is_variables(node) else node for node in nodes]
+    return jax.tree.unflatten(structure, rest), [
+        node.frozen for node in nodes if _is_variables(node)
+    ]
+
+
+def with_frozen(tree: PyTree, frozen: list[PyTree]) -> PyTree:
+    """Undo `without_frozen`."""
+    parts = iter(frozen)
+    return jax.tree.map(
+        lambda node: node._replace(frozen=next(parts)) if _is_variables(node) else node,
+        tree,
+        is_leaf=_is_variables,
+    )

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxrl.core.errors import UsageError
 from jaxrl.core.struct import Struct
 
 # Finite, so that an illegal action's 0 × log 0 and a row with no legal action give no NaN.
@@ -36,7 +37,13 @@ class Distribution(Struct):
 
     def entropy(self, key: Array | None = None) -> Array:
         """`[...]` entropy. Only a distribution without a closed form needs the key."""
-        raise NotImplementedError
+        raise UsageError(
+            f"A {type(self).__name__} policy has no entropy: drop the part that reads it."
+        )
+
+    def expected_score(self) -> Array | None:
+        """`[...]` the mean of `p (entropy + log p)` over a discrete choice; None for any other."""
+        return None
 
     def to_action(self, draw: Array) -> Array:
         return draw
@@ -73,6 +80,9 @@ class Categorical(Distribution):
 
     def entropy(self, key: Array | None = None) -> Array:
         return -self.expect(self.log_probs)
+
+    def expected_score(self) -> Array:
+        return self.expect(self.probs * (self.entropy()[..., None] + self.log_probs))
 
     def expect(self, values: Array) -> Array:
         """`[...]` mean of `[..., n]` values; those of impossible choices are never read."""

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxrl.core.settings import is_traced
 from jaxrl.core.struct import PyTree
 
 
@@ -46,3 +47,17 @@ def split(mesh: Mesh | None, tree: PyTree, axis: int | None) -> PyTree:
         return jax.lax.with_sharding_constraint(x, NamedSharding(mesh, spec))
 
     return jax.tree.map(constrain, tree)
+
+
+def spread(mesh: Mesh | None, tree: PyTree) -> PyTree:
+    """Put weights on the devices, each matrix split along the last axis that divides evenly."""
+    if mesh is None:
+        return jax.tree.map(jnp.asarray, tree)
+
+    def place(x: jax.Array) -> jax.Array:
+        even = [axis for axis, size in enumerate(x.shape) if x.ndim > 1 and size % mesh.size == 0]
+        where = NamedSharding(mesh, partition_specs(mesh, even[-1] if even else None))
+        put = jax.lax.with_sharding_constraint if is_traced(x) else jax.device_put
+        return put(x, where)
+
+    return jax.tree.map(place, tree)

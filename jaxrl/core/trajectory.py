@@ -13,7 +13,12 @@ from jaxrl.core.struct import PyTree
 _RESERVED = {
     *("member", "seed", "steps", "iterations", "eval_return"),
     *("episode_return", "episode_length", "truncated", "episodes", "live_steps", "extra_steps"),
+    *("kept", "counted", "failed", "staleness"),
 }
+
+
+def logged_name(figure: str) -> str:
+    return f"info/{figure}" if figure in _RESERVED else figure
 
 
 class Trajectory(NamedTuple):
@@ -62,10 +67,7 @@ class Trajectory(NamedTuple):
         """The return, length and figures of the episodes that ended here, and counts."""
         done = self.done
         return {
-            **{
-                f"info/{name}" if name in _RESERVED else name: Mean.of(figure, done)
-                for name, figure in self.info.items()
-            },
+            **{logged_name(name): Mean.of(figure, done) for name, figure in self.info.items()},
             "episode_return": Mean.of(self.episode_return, done),
             "episode_length": Mean.of(self.episode_length, done),
             "truncated": Mean.of(~self.terminated, done),

@@ -76,14 +76,22 @@ def adam(
     updates_per_iteration: float,
 ) -> optax.GradientTransformation:
     """Adam, after clipping by the global norm. The rate falls linearly to `anneal_to` of itself."""
-    horizon = float(math.ceil(anneal_steps / steps_per_iteration) * updates_per_iteration)
+    sizes = anneal_steps, steps_per_iteration, updates_per_iteration
+    rate = falling_rate(learning_rate, anneal_to, *sizes)
+    return optax.flatten(optax.chain(clipping(max_grad_norm), optax.adam(rate, eps=1e-5)))
 
-    def rate(count: Array) -> Array:
-        progress = jnp.minimum(count.astype(jnp.float32) / horizon, 1)
-        return learning_rate * (1 - (1 - anneal_to) * progress)
 
-    clip = optax.identity() if max_grad_norm is None else optax.clip_by_global_norm(max_grad_norm)
-    return optax.flatten(optax.chain(clip, optax.adam(rate, eps=1e-5)))
+def falling_rate(
+    first: Scalar, share: Scalar, steps: int, steps_per_iteration: int, updates_per_iteration: float
+) -> optax.Schedule:
+    horizon = float(math.ceil(steps / steps_per_iteration) * updates_per_iteration)
+    return lambda count: (
+        first * (1 - (1 - share) * jnp.minimum(count.astype(jnp.float32) / horizon, 1))
+    )
+
+
+def clipping(max_grad_norm: Scalar | None) -> optax.GradientTransformation:
+    return optax.identity() if max_grad_norm is None else optax.clip_by_global_norm(max_grad_norm)
 
 
 def actor_and_critic(
@@ -97,6 +105,8 @@ def actor_and_critic(
     """An actor and, if the objective trains one, a critic with weights of its own."""
     start = observe(env, normalize_obs)
     built = {"actor": agents.chain(start, agent, agents.policy_head(env.action_space))}
+    if critic is not None and "critic" not in objective.trains:
+        raise UsageError("critic is given, but the objective trains none. Add value_loss() to it.")
     if "critic" in objective.trains:
         built["critic"] = agents.chain(start, critic or agent, agents.value_head())
     return {name: Network(network, optimizer) for name, network in built.items()}
@@ -130,8 +140,17 @@ def greedy_actor(env: Env, learner: str, agent: Agent, normalize_obs: bool, duel
     return agents.chain(observe(env, normalize_obs), agent, head, agents.greedy_head())
 
 
-def action_critic(space: Box, agent: Agent | None, critic: Agent | None, joint: Agent) -> Agent:
-    """A network that writes `q` for an `action`. By default that joins after `agent`'s layers."""
-    before = [agent] if agent else []
-    critic = critic or agents.chain(*before, agents.append_action(space), joint)
-    return agents.chain(critic, agents.linear((), "q"))
+def action_critic(env: Env, space: Box, body: Agent | None, joint: Agent) -> Agent:
+    """A network that writes `q` for an `action`, which joins after a body that ignores it."""
+    layers = [body] if body else []
+    if body is None or not _reads_action(body, env):
+        layers += [agents.append_action(space), joint]
+    return agents.chain(*layers, agents.linear((), "q"))
+
+
+def _reads_action(agent: Agent, env: Env) -> bool:
+    try:
+        writes_action(agent, env)  # which gives it no action
+    except (KeyError, UsageError):
+        return True
+    return False

@@ -13,7 +13,7 @@ from jax.sharding import Mesh
 
 from jaxrl.agents import acting
 from jaxrl.core import metrics, rollout, trees
-from jaxrl.core.agent import Agent, Variables
+from jaxrl.core.agent import Agent, Named, Variables
 from jaxrl.core.env import Env
 from jaxrl.core.errors import UsageError
 from jaxrl.core.metrics import Metrics, Tallies
@@ -97,11 +97,15 @@ class Learner(abc.ABC):
 
     def init(self, key: Array, variables: Mapping[str, Variables] | None = None) -> LearnerState:
         """Fresh envs, and fresh networks but for those whose `variables` are given."""
-        key, env_key, objective_key, *network_keys = jax.random.split(key, 3 + len(self.networks))
         obs, action = self.env.observation_space.zeros(), self.env.action_space.zeros()
-        given = variables or {}
+        return self._init_with({"obs": obs, "action": action}, key, variables or {})
+
+    def _init_with(
+        self, example: Named, key: Array, given: Mapping[str, Variables]
+    ) -> LearnerState:
+        key, env_key, objective_key, *network_keys = jax.random.split(key, 3 + len(self.networks))
         networks = {
-            name: network.init(network_key, {"obs": obs, "action": action}, given.get(name))
+            name: network.init(network_key, example, given.get(name))
             for (name, network), network_key in zip(
                 self.networks.items(), network_keys, strict=True
             )
@@ -119,6 +123,12 @@ class Learner(abc.ABC):
     def policy(self, state: LearnerState) -> Policy:
         """The actor as it stands."""
         return Policy(self.actor, state.networks["actor"].variables)
+
+    def batch_of(self, trajectory: Trajectory) -> Batch:
+        """A trajectory as the objective first sees it."""
+        return Batch.of(trajectory, self.gamma) | {
+            "rollout_length": jnp.float32(self.rollout_length)
+        }
 
     @abc.abstractmethod
     def collect(self, state: LearnerState) -> tuple[LearnerState, Trajectory]:

@@ -47,7 +47,7 @@ class _Learned(NamedTuple):
 class OffPolicy(Learner):
     """Learns from replay. A minibatch is `batch_size` columns of consecutive steps.
 
-    A column has `burn_in` rows, which only warm up memory from its initial state, then
+    A column has `burn_in` rows, which get no loss and warm up memory from its initial state, then
     `sequence_length` rows with a loss, then any that the transforms need to look ahead to. Unless
     a network has memory, the defaults make that a single transition.
 

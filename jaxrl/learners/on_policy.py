@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.core import metrics, sharding
+from jaxrl.core.errors import UsageError
 from jaxrl.core.metrics import Tallies
 from jaxrl.core.rollout import rollout_groups
 from jaxrl.core.settings import require_divisible
@@ -41,6 +42,12 @@ class OnPolicy(Learner):
         super().__post_init__()
         if self.group_size is not None:
             require_divisible(self.num_envs, "num_envs", self.group_size, "group_size")
+            needs = self.objective.needs
+            if self.group_size < needs.group_size or (needs.pairs and self.group_size % 2):
+                raise UsageError(
+                    f"The objective compares episodes, but each group has {self.group_size}. "
+                    "Use grpo, with an even group_size."
+                )
         batch = self.steps_per_iteration, "num_envs × rollout_length"
         require_divisible(*batch, self.num_minibatches, "num_minibatches")
 
@@ -70,21 +77,26 @@ class OnPolicy(Learner):
         return state, tallies | first.tallies() | extra
 
     def _start(self, state: LearnerState, key: Array) -> LearnerState:
-        together, parts = self._columns_together(state), self.num_minibatches
+        self._require_whole_minibatches(self._columns_together(state))
+        carries = initial_carries(state.networks, self.num_envs)
+        del carries["actor"]
+        episodes = None if self.group_size else self._fresh_episodes(state, key)
+        return state._replace(episodes=episodes, memory=carries)
+
+    def _require_whole_minibatches(self, together: int) -> None:
         size = self.steps_per_iteration, "num_envs × rollout_length"
         if together:
             unit = "each env's steps" if together == 1 else f"the steps of {together} envs"
             require_divisible(self.num_envs, "num_envs", together, "envs per loss")
             name = "num_envs" if together == 1 else f"num_envs / {together}"
             size = self.num_envs // together, f"{name} (minibatches keep {unit} together)"
-        require_divisible(*size, parts, "num_minibatches")
+        require_divisible(*size, self.num_minibatches, "num_minibatches")
         require_divisible(
-            size[0] // parts, "a minibatch", self.num_microbatches, "num_microbatches"
+            size[0] // self.num_minibatches,
+            "a minibatch",
+            self.num_microbatches,
+            "num_microbatches",
         )
-        carries = initial_carries(state.networks, self.num_envs)
-        del carries["actor"]
-        episodes = None if self.group_size else self._fresh_episodes(state, key)
-        return state._replace(episodes=episodes, memory=carries)
 
     def _columns_together(self, state: LearnerState) -> int:
         return self.objective.columns_together or int(has_memory(state.networks))
@@ -95,7 +107,7 @@ class OnPolicy(Learner):
         network_key, prepare_key, epochs_key = jax.random.split(key, 3)
         carries = state.memory | {"actor": trajectory.carry}
         nets = bind(self.networks, state.networks, carries, network_key)
-        collected = Batch.of(trajectory, self.gamma)
+        collected = self.batch_of(trajectory)
         objective, batch, figures = self.objective.prepare(
             state.objective, collected, nets, prepare_key
         )

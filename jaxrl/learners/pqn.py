@@ -19,7 +19,7 @@ from jaxrl.learners.optimization import Network
 
 
 @checked(
-    agent=defaults.AGENT_SHORTHANDS,
+    agent=(*defaults.AGENT_SHORTHANDS, "layer_norm"),
     optimizer=defaults.OPTIMIZER_SHORTHANDS,
     objective=("reward_scale", "q_lambda"),
 )
@@ -37,6 +37,7 @@ def pqn(
     normalize_obs: bool = False,
     hidden: Widths = (64, 64),
     activation: Activation = "relu",
+    layer_norm: bool = True,
     agent: Agent | None = None,
     dueling: bool = False,
     reward_scale: Positive = 1.0,
@@ -50,7 +51,7 @@ def pqn(
 ) -> OnPolicy:
     """Q(λ) on fresh steps from many envs, with no replay and no target network.
 
-    Layer normalisation keeps it stable: the default MLP has it, and an `agent` of your own should.
+    Layer normalisation keeps it stable: an `agent` of your own should have it too.
     docs/learners.md describes every setting.
     """
     objective = objective or obj.chain(
@@ -59,7 +60,7 @@ def pqn(
         obj.lambda_returns(q_lambda),
         obj.q_loss("actor"),
     )
-    agent = agent or defaults.default_agent(env, hidden, activation, layer_norm=True)
+    agent = agent or defaults.default_agent(env, hidden, activation, layer_norm)
     actor = defaults.greedy_actor(env, "pqn", agent, normalize_obs, dueling)
     schedule = anneal_steps or steps, num_envs * rollout_length, num_epochs * num_minibatches
     optimizer = optimizer or defaults.adam(learning_rate, max_grad_norm, anneal_to, *schedule)

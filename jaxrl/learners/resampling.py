@@ -1,5 +1,7 @@
 """Collect again to replace the groups that an objective's filters drop."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -7,25 +9,32 @@ from jax import Array
 from jaxrl.core.trajectory import Trajectory
 from jaxrl.learners.learner import Learner, LearnerState, initial_carries
 from jaxrl.learners.optimization import bind
-from jaxrl.objectives import Batch, Objective
+from jaxrl.objectives import Objective
 
 _Search = tuple[Array, Trajectory, Array, Array]
+
+
+def kept_groups(
+    learner: Learner, group_size: int, state: LearnerState, trajectory: Trajectory, key: Array
+) -> Array:
+    """Which groups survive the transforms up to the last one that asks for more rounds."""
+    transforms = learner.objective.transforms
+    count = 1 + max(index for index, part in enumerate(transforms) if part.needs.rounds > 1)
+    carries = initial_carries(state.networks, learner.num_envs)
+    nets = bind(learner.networks, state.networks, carries, key)
+    filters, batch = Objective(tuple(transforms[:count])), learner.batch_of(trajectory)
+    return (
+        filters.prepare(state.objective[:count], batch, nets, key)[1]
+        .keep.reshape(-1, group_size)
+        .any(1)
+    )
 
 
 def resample(
     learner: Learner, group_size: int, state: LearnerState, first: Trajectory
 ) -> tuple[LearnerState, Trajectory, Array]:
     """As many kept groups as the objective's `rounds` find, and the number of rounds added."""
-    transforms = learner.objective.transforms
-    last = max(index for index, part in enumerate(transforms) if part.needs.rounds > 1)
-    filters = Objective(tuple(transforms[: last + 1]))
-
-    def survivors(trajectory: Trajectory, key: Array) -> Array:
-        carries = initial_carries(state.networks, learner.num_envs)
-        nets = bind(learner.networks, state.networks, carries, key)
-        batch = Batch.of(trajectory, learner.gamma)
-        batch = filters.prepare(state.objective[: last + 1], batch, nets, key)[1]
-        return batch.keep.reshape(-1, group_size).any(1)
+    survivors = functools.partial(kept_groups, learner, group_size, state)
 
     def lacking(search: _Search) -> Array:
         _, _, kept, added = search

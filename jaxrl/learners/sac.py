@@ -97,7 +97,9 @@ def sac(
     if isinstance(space, Discrete):
         q_network = agents.chain(critic or body, agents.q_head(space))
     else:
-        q_network = defaults.action_critic(space, agent, critic, agents.mlp(hidden, activation))
+        q_network = defaults.action_critic(
+            env, space, critic or agent, agents.mlp(hidden, activation)
+        )
     twins = agents.chain(start, agents.ensemble(q_network, 2, "q"))
 
     rollout_length, updates = iteration_sizes(num_envs, rollout_length, updates_per_step)

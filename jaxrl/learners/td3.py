@@ -71,7 +71,7 @@ def td3(
     values = defaults.q_learning("critic", reward_scale, bootstrap, n_steps)
     start, layers = defaults.observe(env, normalize_obs), agents.mlp(hidden, activation)
     actor = agents.chain(start, agent or layers, agents.deterministic_head(space, noise))
-    q_network = defaults.action_critic(space, agent, critic, layers)
+    q_network = defaults.action_critic(env, space, critic or agent, layers)
     critics = agents.chain(start, agents.ensemble(q_network, num_critics, "q"))
 
     rollout_length, updates = iteration_sizes(num_envs, rollout_length, updates_per_step)

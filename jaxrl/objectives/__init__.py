@@ -21,6 +21,7 @@ from jaxrl.objectives.divergence import (
     kl_loss,
     kl_penalty,
     reference_policy,
+    rescore,
     teacher_policy,
 )
 from jaxrl.objectives.entropy import (
@@ -138,6 +139,7 @@ __all__ = [
     "recipes",
     "reference_policy",
     "refill_groups",
+    "rescore",
     "returns",
     "sample_mean",
     "scale_rewards",

@@ -50,7 +50,8 @@ def returns() -> Transform:
 def greedy_baseline() -> Transform:
     """Subtract from `advantage` what the greedy policy earns from the same start (Li et al. 2024).
 
-    That episode is played besides the run's `steps`, once per group.
+    That episode is played besides the run's `steps`, once per group. Of the transforms of rewards
+    only `scale_rewards` reaches it.
     """
 
     @transform

@@ -27,9 +27,8 @@ _SUPPLIERS = {
     "teacher_log_prob": "put teacher_policy(policy) before it in the chain",
     "entropy": "put policy_entropy() before it in the chain",
     "expected_score": "put policy_entropy() before it in the chain, and use discrete actions",
-    "expert": "put expert_episodes(trajectory) before it in the chain",
+    "expert": "put expert_episodes(trajectory) before it in the chain, or give an expert",
     "group": _EPISODES,
-    "cut": _EPISODES,
     "greedy_return": _EPISODES,
     "member": "use a learner that collects a population, such as es",
     "draw": _ON_POLICY,
@@ -51,6 +50,7 @@ class Batch(dict[str, Any]):
     It starts with the fields and extras of a `Trajectory`, and with:
         mask: the samples that may count in a loss; at first those in which the agent acted.
         gamma: `[]` the discount per unit of time.
+    An observation's entry may be `[1, B, ...]`, if it holds for a whole column as a prompt does.
     Filters add `keep`, which is false all along a column that counts in no sum and no denominator.
     `batch | {"name": array}` gives a batch with more.
     """
@@ -65,7 +65,12 @@ class Batch(dict[str, Any]):
         fields = trajectory._replace(carry=None)._asdict()
         fields |= fields.pop("extras")
         fields = {name: field for name, field in fields.items() if field is not None}
-        fields = trees.where(trajectory.live, fields, jax.tree.map(jnp.zeros_like, fields))
+
+        def without_padding(x: Array) -> Array:
+            per_column = len(x) != len(trajectory.live)
+            return x if per_column else trees.where(trajectory.live, x, jnp.zeros_like(x))
+
+        fields = jax.tree.map(without_padding, fields)
         if "acted" in fields:
             fields |= {
                 name: trees.where(fields["acted"], x, jnp.zeros_like(x))
@@ -90,6 +95,16 @@ class Batch(dict[str, Any]):
     def width(self) -> int:
         """B, the number of columns."""
         return self["mask"].shape[1]
+
+    @property
+    def horizon(self) -> Array | int:
+        """The most rows that a column may have: `T`, unless the batch was trimmed."""
+        return self.get("rollout_length", len(self["mask"]))
+
+    @property
+    def turn_starts(self) -> Array:
+        """`[T, B]` where a decision begins: each step, unless the collector marks `turn_start`."""
+        return self["mask"] & self.get("turn_start", True)
 
     @property
     def keep(self) -> Array:

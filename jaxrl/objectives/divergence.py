@@ -17,6 +17,16 @@ from jaxrl.objectives.parts import Term, Transform, Transformed, term, transform
 from jaxrl.objectives.policy_losses import log_prob, log_ratio
 
 
+def rescore() -> Transform:
+    """Replace `log_prob` with the actor's own, where the sampler's arithmetic differs from it."""
+
+    @transform
+    def rescore(batch: Batch, nets: Networks, key: Array) -> Batch:
+        return batch | {"log_prob": log_prob(nets["actor"], batch)}
+
+    return rescore
+
+
 def reference_policy() -> Transform:
     """Keep the actor as it was at the start, and write its `reference_log_prob` of each action.
 

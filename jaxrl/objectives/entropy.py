@@ -8,7 +8,6 @@ Pushing down an action with a low S lowers the entropy.
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.core.distributions import Categorical
 from jaxrl.core.masked import masked_count, masked_moments
 from jaxrl.core.settings import Fraction, NonNegative, checked
 from jaxrl.objectives.batch import Batch
@@ -36,11 +35,8 @@ def policy_entropy() -> Transform:
     @transform
     def policy_entropy(batch: Batch, nets: Networks, key: Array) -> Batch:
         dist = nets["actor"](batch)["dist"]
-        entropy = dist.entropy(key)
-        if not isinstance(dist, Categorical):
-            return batch | {"entropy": entropy}
-        expected = dist.expect(dist.probs * (entropy[..., None] + dist.log_probs))
-        return batch | {"entropy": entropy, "expected_score": expected}
+        written = {"entropy": dist.entropy(key), "expected_score": dist.expected_score()}
+        return batch | {name: x for name, x in written.items() if x is not None}
 
     return policy_entropy
 

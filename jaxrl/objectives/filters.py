@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.core.errors import UsageError
 from jaxrl.core.settings import Count, NonNegative, Scalar, Whole, checked
 from jaxrl.objectives.batch import Batch
 from jaxrl.objectives.episodes import final_figure, groups_of, require_episodes, scores
@@ -47,7 +46,7 @@ def filter_spread(threshold: NonNegative = 0.0, ddof: Whole = 0) -> Transform:
     def filter_spread(batch: Batch, nets: Networks, key: Array) -> Batch:
         return batch.keeping(groups_of(batch).std(scores(batch), ddof) > threshold)
 
-    return filter_spread
+    return filter_spread.needing(group_size=2)
 
 
 @checked()
@@ -69,7 +68,7 @@ def dynamic_sampling(rounds: Count = 1, passing: Scalar | None = None) -> Transf
             outcome = (outcome > (0 if passing is None else passing)).astype(jnp.float32)
         return batch.keeping(groups_of(batch).std(outcome, 0) > 0)
 
-    return dynamic_sampling.needing(rounds=rounds)
+    return dynamic_sampling.needing(rounds=rounds, group_size=2)
 
 
 @checked()
@@ -82,7 +81,7 @@ def mask_truncated(time_limits: bool = True) -> Transform:
     @transform
     def mask_truncated(batch: Batch, nets: Networks, key: Array) -> Batch:
         require_episodes(batch)
-        short = batch["truncated"] & ~batch["terminated"] if time_limits else batch["cut"]
+        short = batch.get("cut", False) | (time_limits & batch["truncated"] & ~batch["terminated"])
         return batch | {"mask": batch["mask"] & ~short.any(0)}
 
     return mask_truncated
@@ -112,12 +111,10 @@ def rank_pairs() -> Transform:
     @transform
     def rank_pairs(batch: Batch, nets: Networks, key: Array) -> Batch:
         score, label = scores(batch), batch["group"][0]
-        if score.size % 2:
-            raise UsageError(f"rank_pairs needs an even number of episodes, not {score.size}.")
         column = jnp.arange(score.size)
         partner = column ^ 1
         paired = (label == label[partner]) & batch.keep[partner] & (score != score[partner])
         swapped = jnp.repeat(score[::2] < score[1::2], 2)
         return batch.keeping(paired).columns(jnp.where(swapped, partner, column))
 
-    return rank_pairs
+    return rank_pairs.needing(group_size=2, pairs=True)

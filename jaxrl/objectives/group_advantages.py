@@ -102,7 +102,7 @@ def divide_by_length() -> Transform:
     @transform
     def divide_by_length(batch: Batch, nets: Networks, key: Array) -> Batch:
         require_episodes(batch)
-        steps = jnp.maximum(batch["mask"].sum(0, dtype=jnp.float32), 1)
+        steps = jnp.maximum(batch.turn_starts.sum(0, dtype=jnp.float32), 1)
         return with_advantage(batch, batch["advantage"] / steps)
 
     return divide_by_length
@@ -127,10 +127,13 @@ def group_in_group(
     def group_in_group(batch: Batch, nets: Networks, key: Array) -> Batch:
         of_episode = relative(batch["reward"].sum(0), groups_of(batch))
         state = batch["state_id"] if "state_id" in batch else _fingerprints(batch)
-        known = batch.counted & (state >= 0)
+        known = batch.turn_starts & batch.keep & (state >= 0)
         visits = Groups.by(batch["group"].ravel(), state.ravel(), member=known.ravel())
         of_step = relative(rewards_to_go(batch).ravel(), visits.among(visits.size > 1))
-        return with_advantage(batch, of_episode + weight * of_step.reshape(state.shape))
+        row = jnp.arange(len(state))[:, None]
+        began = jax.lax.cummax(jnp.where(batch.turn_starts, row, 0))
+        of_turn = jnp.take_along_axis(of_step.reshape(state.shape), began, 0)
+        return with_advantage(batch, of_episode + weight * of_turn)
 
     return group_in_group
 

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 import jax
 from jax import Array
 
-from jaxrl.core.agent import Agent, History, Named, Variables, look_ahead
+from jaxrl.core.agent import Agent, History, Named, Variables
 from jaxrl.core.struct import PyTree
 from jaxrl.objectives.batch import Batch, MissingInputError
 
@@ -38,7 +38,7 @@ class BoundNetwork:
         """The writes for `batch["next_obs"]`, with the memory that the agent would have there."""
         successor = {"obs": batch["next_obs"], **inputs}
         history = self.history(batch, **{name: batch[name] for name in inputs})
-        return look_ahead(self.agent, self.variables, history, successor)
+        return self.agent.look_ahead(self.variables, history, successor)
 
     @property
     def params(self) -> PyTree:

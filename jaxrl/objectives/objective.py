@@ -59,6 +59,10 @@ class Objective:
         runs = [max(term.reads_columns, int(term.aggregation.needs_sequences)) for term in terms]
         return math.lcm(*filter(None, runs)) if any(runs) else 0
 
+    def counts(self, columns: str) -> bool:
+        """Whether some term is `among` these columns."""
+        return any(columns in term.among for term in self.terms.values())
+
     def init(self, nets: Networks) -> tuple[PyTree, ...]:
         """The state of each transform."""
         self._check(nets)
@@ -68,7 +72,7 @@ class Objective:
         self, states: tuple[PyTree, ...], batch: Batch, nets: Networks, key: Array
     ) -> tuple[tuple[PyTree, ...], Batch, Tallies]:
         """Apply the transforms in order."""
-        next_states = []
+        next_states, acted = [], batch["mask"]
         tallies: Tallies = {}
         for index, (part, state) in enumerate(zip(self.transforms, states, strict=True)):
             with _blaming(part):
@@ -79,6 +83,8 @@ class Objective:
             next_states.append(state)
         if "keep" in batch:
             tallies["kept"] = Mean.of(batch.keep)
+        if "keep" in batch or batch["mask"] is not acted:
+            tallies["counted"] = Mean.of(batch.counted | batch.get("expert", False), acted)
         return tuple(next_states), batch, tallies
 
     def weighed(self, batch: Batch) -> Batch:
@@ -89,7 +95,8 @@ class Objective:
         weights = {}
         for name, term in self.terms.items():
             mask, columns = _counted_by(term, batch)
-            weights[name] = term.aggregation.weights(mask, jnp.maximum(masked_count(columns), 1))
+            count = jnp.maximum(masked_count(columns), 1)
+            weights[name] = term.aggregation.weights(mask, count, batch.horizon)
             if "importance" in batch:
                 weights[name] *= batch["importance"]
         return batch | {"term_weights": weights}
@@ -185,7 +192,7 @@ def _checked_result(part: Transform, before: Batch, after: Batch) -> Batch:
     shape = before["mask"].shape
     for name, entry in after.items():
         for leaf in map(jnp.shape, jax.tree.leaves(entry)):
-            if leaf and leaf[:2] != shape:
+            if leaf and leaf[:2] != shape and not (name in ("obs", "next_obs") and leaf[0] == 1):
                 raise UsageError(
                     f"The transform {part.name} wrote {name!r} with shape {leaf}, "
                     f"but the batch is [T, B] = {shape}."

@@ -27,11 +27,14 @@ class Needs:
         rows_ahead: rows that replay must add after those that get a loss.
         rounds: collect up to this many times, to replace the groups that this transform drops.
         greedy_return: also play each group's episode greedily, and record its `greedy_return`.
+        group_size: groups must have at least this many episodes, and with `pairs` an even number.
     """
 
     rows_ahead: int = 0
     rounds: int = 1
     greedy_return: bool = False
+    group_size: int = 1
+    pairs: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

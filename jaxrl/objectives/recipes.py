@@ -113,14 +113,18 @@ def dapo(
     length_weight: NonNegative = 1.0,
     length_limit: Positive | None = None,
     length_zone: Positive | None = None,
+    mask_cut: bool = True,
     kl_weight: KLWeight = None,
     entropy_weight: NonNegative = 0.0,
 ) -> Objective:
-    """A wider upper clip, on groups of mixed success that end in time (Yu et al. 2025)."""
+    """A wider upper clip, on groups of mixed success that end in time (Yu et al. 2025).
+
+    Where `rollout_length` cuts every episode, as in an endless env, set `mask_cut=False`.
+    """
     core = obj.chain(
         obj.dynamic_sampling(rounds),
         obj.length_penalty(length_weight, length_limit, length_zone),
-        obj.mask_truncated(time_limits=False),
+        *([obj.mask_truncated(time_limits=False)] if mask_cut else []),
         obj.group_relative(),
         obj.clipped_surrogate(low, high),
     )
@@ -404,7 +408,7 @@ def dpo(
 
 @checked()
 def mix(
-    expert: Trajectory,
+    expert: Trajectory | None = None,
     *,
     share: Share = 0.5,
     peak: Fraction = 0.1,
@@ -420,15 +424,18 @@ def mix(
     """`1 - μ` of GRPO and μ of imitating an expert, whose episodes fill `share` of each batch.
 
     μ rises from 0 to `peak` over `warmup` iterations, then falls along a cosine to `valley`, by
-    default `peak`, over `decay` more. It is logged as `expert_weight`.
+    default `peak`, over `decay` more. It is logged as `expert_weight`. A language learner
+    brings its own expert.
     """
     weight = _rise_and_fall(peak, peak if valley is None else valley, warmup, decay)
     own = _clipped(low, high).replace(weight=lambda batch: 1 - batch["expert_weight"])
     copied = obj.imitation_loss(emphasis=emphasis).replace(
         weight=lambda batch: batch["expert_weight"], among=("expert",)
     )
-    data = obj.expert_episodes(expert, share), obj.schedule("expert_weight", weight)
-    core = obj.chain(*data, obj.group_relative(), own, copied)
+    data = [] if expert is None else [obj.expert_episodes(expert, share)]
+    core = obj.chain(
+        *data, obj.schedule("expert_weight", weight), obj.group_relative(), own, copied
+    )
     return _regularized(core, kl_weight, entropy_weight, "expert")
 
 

@@ -21,7 +21,9 @@ def scale_rewards(factor: Positive) -> Transform:
 
     @transform
     def scale_rewards(batch: Batch, nets: Networks, key: Array) -> Batch:
-        return batch | {"reward": factor * batch["reward"]}
+        return batch | {
+            name: factor * batch[name] for name in ("reward", "greedy_return") if name in batch
+        }
 
     return scale_rewards
 
@@ -70,12 +72,12 @@ def length_penalty(
 ) -> Transform:
     """Charge an episode from 0 to `weight` as it runs through the last `zone` actions to `limit`.
 
-    `limit` defaults to the batch's `T`, and `zone` to a fifth of it (Yu et al. 2025, DAPO).
+    `limit` defaults to `rollout_length`, and `zone` to a fifth of it (Yu et al. 2025, DAPO).
     """
 
     @transform
     def length_penalty(batch: Batch, nets: Networks, key: Array) -> Batch:
-        most = len(batch["mask"]) if limit is None else limit
+        most = batch.horizon if limit is None else limit
         soft = most / 5 if zone is None else zone
         length = _actions(batch).sum(0, dtype=jnp.float32)
         return _with_bonus(batch, -weight * jnp.clip((length - most + soft) / soft, 0, 1))

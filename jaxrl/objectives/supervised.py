@@ -86,6 +86,10 @@ def expert_episodes(episodes: Trajectory, share: Share = 0.5) -> Transform:
 
     def apply(data: Batch, batch: Batch, nets: Networks, key: Array) -> tuple[Batch, Batch]:
         require_episodes(batch)
+        if scored := batch.keys() & {"reference_log_prob", "teacher_log_prob", "entropy"}:
+            raise UsageError(
+                f"Move expert_episodes ahead of the transform that writes {min(scored)!r}."
+            )
         rows, width = batch["mask"].shape
         drawn = data.columns(jax.random.randint(key, (width,), 0, data.width))
         drawn = drawn.map(lambda x: _with_rows(x, rows))

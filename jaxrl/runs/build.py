@@ -8,6 +8,7 @@ from typing import Any
 import jax
 
 from jaxrl import agents, envs, learners
+from jaxrl.core import trees
 from jaxrl.core.agent import Agent
 from jaxrl.core.env import Env
 from jaxrl.core.errors import UsageError, unknown_name
@@ -31,24 +32,27 @@ OBJECTIVES: dict[str, Callable[..., Objective]] = {
 
 
 def _ending_in(cell: Callable[..., Agent]) -> Callable[..., Agent]:
-    def build(hidden: tuple[int, ...], activation: str, /, **settings: Any) -> Agent:
+    def build(hidden: tuple[int, ...], *layers: Any, **settings: Any) -> Agent:
         if not hidden:
             raise UsageError("An agent with memory needs at least one width, such as hidden=[64].")
-        return agents.chain(agents.mlp(hidden[:-1], activation), cell(hidden[-1], **settings))
+        if settings.keys() & {"width", "size"}:
+            raise UsageError("The last of hidden is the memory's width: set that, as hidden=[32].")
+        return agents.chain(agents.mlp(hidden[:-1], *layers), cell(hidden[-1], **settings))
 
     return build
 
 
-# Each is built from the learner's `hidden` and `activation`, and any `agent.…` settings.
+# Each is built from the learner's `hidden`, `activation` and `layer_norm`, and `agent.…`.
 AGENTS: dict[str, Callable[..., Agent]] = {
     "mlp": agents.mlp,
     "cnn": lambda *shape, **settings: agents.chain(agents.cnn(**settings), agents.mlp(*shape)),
     "gru": _ending_in(agents.gru),
     "lstm": _ending_in(agents.lstm),
     "transformer": _ending_in(agents.transformer),
-    "job_scorer": agents.job_scorer,
+    "job_scorer": lambda *shape, **settings: agents.job_scorer(*shape[:2], **settings),
 }
 AGENT_SETTINGS = ("agent", "critic")
+_AGENT_SHAPE = ("hidden", "activation", "layer_norm")
 _EXPERT_EPISODES = 64
 
 
@@ -88,17 +92,18 @@ def make_learner(config: Config, env: Env) -> Learner:
     settings = {name: config[name] for name in parameters if name in config}
     shape = [
         coerce(name, settings.get(name, parameters[name].default), parameters[name].annotation)
-        for name in ("hidden", "activation")
+        for name in _AGENT_SHAPE
+        if name in parameters
     ]
     if _names_an_agent("agent", settings.get("agent")):
-        settings = {k: v for k, v in settings.items() if k not in ("hidden", "activation")}
+        settings = {k: v for k, v in settings.items() if k not in _AGENT_SHAPE}
     config = with_other_runs(config, env)
     for name in OBJECT_SETTINGS:
         value, own = settings.get(name), section(config, name)
         if _names_an_agent(name, value):
             settings[name] = AGENTS[settings[name]](*shape, **own)
         elif isinstance(value, str):
-            settings[name] = _named(name, value, own)
+            settings[name] = named(name, value, own)
         elif own:
             raise UsageError(
                 f"{name}.{next(iter(own))} needs {name} to be given by name, as in "
@@ -118,14 +123,20 @@ def annotations(config: Config) -> dict[str, Any]:
 
 def with_other_runs(config: Config, env: Env) -> Config:
     """The config with the teacher or the expert that it names loaded. Call it outside a trace."""
-    from jaxrl.runs.loading import load  # which builds learners itself
-
     loaded = {}
+    if (
+        config.get("objective") in ("sft", "mix", "chord")
+        and config.get("objective.expert") is None
+    ):
+        raise UsageError(
+            f"objective={config['objective']} needs objective.expert, a run to imitate."
+        )
     for name, annotation in annotations(config).items():
         kinds, source = alternatives(annotation), config.get(name)
         if isinstance(source, str) and (Policy in kinds or Trajectory in kinds):
-            is_code = is_placeholder(source) or (":" in source and not Path(source).exists())
-            found = _named(name, source, {}) if is_code else load(source)
+            found = (
+                named(name, source, {}) if names_code(source) else _policy_for(env, name, source)
+            )
             if Trajectory in kinds and not isinstance(found, Trajectory):
                 length = config.get("rollout_length")
                 found = record(env, found, jax.random.key(0), _EXPERT_EPISODES, steps=length)
@@ -133,7 +144,22 @@ def with_other_runs(config: Config, env: Env) -> Config:
     return config | loaded
 
 
-def _named(setting: str, name: str, arguments: Config) -> Any:
+def names_code(source: str) -> bool:
+    """Whether a setting that may name a file names a factory, or stands for an object."""
+    return is_placeholder(source) or (":" in source and not Path(source).exists())
+
+
+def _policy_for(env: Env, setting: str, run: str) -> Policy:
+    from jaxrl.runs.loading import open_run  # which builds learners itself
+
+    _, theirs, policy = open_run(Path(run), None, False, {})
+    obs = theirs.observation_space.zeros(), env.observation_space.zeros()
+    if trees.differences(*obs, "", "") or str(theirs.action_space) != str(env.action_space):
+        raise UsageError(f"{setting}={run} was trained with other observations or actions.")
+    return policy
+
+
+def named(setting: str, name: str, arguments: Config) -> Any:
     """A built-in objective, or what `my.module:factory` gives."""
     _refuse_placeholder(setting, name)
     if setting == "objective" and name in OBJECTIVES:

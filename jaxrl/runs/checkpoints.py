@@ -24,6 +24,8 @@ Notes = dict[str, Any]
 AFTER_FULL_DISK = (
     "Earlier checkpoints are intact: free some space, then run the same command to continue."
 )
+# In a template, stands for an array of bytes of any length.
+ANY_BYTES = np.zeros(1, np.uint8)
 _log = logging.getLogger("jaxrl")
 
 
@@ -174,7 +176,7 @@ def _as_leaf(path: Path, name: str, array: np.ndarray | None, like: Any) -> Any:
     if array is None:  # Orbax cannot hold an empty array
         return np.zeros(like.shape, like.dtype)
     leaf = np.asarray(array, like.dtype)
-    if leaf.shape != like.shape:
+    if like is not ANY_BYTES and leaf.shape != like.shape:
         raise MismatchError(
             f"{name} has shape {leaf.shape} in {path}, but {like.shape} is needed: "
             "it was saved with another agent or env."

@@ -5,6 +5,7 @@ In memory a config is one flat dict whose keys are those of the command line: `l
 """
 
 import io
+import os
 import re
 from collections.abc import Iterable, Mapping
 from importlib.metadata import distributions
@@ -18,14 +19,17 @@ from omegaconf.errors import OmegaConfBaseException
 
 import jaxrl
 from jaxrl.core.errors import UsageError
-from jaxrl.runs.fingerprint import placeholder
+from jaxrl.runs.fingerprint import is_placeholder, placeholder
 
 Config = dict[str, Any]
 
 FORMAT = 1
 # Each of these, like `env`, may have settings of its own: `objective=dapo objective.high=0.3`.
 OBJECT_SETTINGS = ("agent", "critic", "objective", "optimizer")
-_NAMES = {f"{setting}.name": setting for setting in ("env", *OBJECT_SETTINGS)}
+_NAMED = ("env", *OBJECT_SETTINGS, "model", "tasks", "reward", "selector", "buffer")
+_TEXT = re.compile(
+    r"(^|\.)(init_from|objective\.(teacher|expert)|stop|prefix|rubric|pattern|revision|tasks\.\w+)$"
+)
 _MOST_BYTES = 2**18
 _MOST_NESTING = 8
 _LIBRARIES = ("jax", "flax", "optax", "gymnax", "brax", "orbax-checkpoint")
@@ -44,14 +48,40 @@ def flatten(nested: Mapping[str, Any]) -> Config:
         if isinstance(value, Mapping):
             entries = {f"{name}.{inner}": x for inner, x in flatten(value).items()}
         for key, entry in entries.items():
-            _put(flat, _NAMES.get(key, key), entry)
+            _put(flat, _unnamed(key), entry)
     return flat
+
+
+def _unnamed(key: str) -> str:
+    """`env.name` is how a file writes `env`, once that has settings of its own."""
+    setting, _, last = key.rpartition(".")
+    return setting if last == "name" and setting.rpartition(".")[2] in _NAMED else key
 
 
 def _put(config: Config, name: str, value: Any) -> None:
     if name in config:
         raise UsageError(f"{name} is given twice, as {config[name]!r} and {value!r}. Keep one.")
     config[name] = value
+
+
+def without_replaced(base: Config, given: Config) -> Config:
+    """`base`, less the settings of an env, objective or the like that `given` replaces."""
+    named = [
+        n
+        for n in _NAMED
+        if n not in ("model", "tasks") and base.get(n) and not is_placeholder(base[n])
+    ]
+    stale = tuple(f"{name}." for name in named if given.get(name, base[name]) != base[name])
+    return {name: value for name, value in base.items() if not name.startswith(stale)}
+
+
+def whole_paths(config: Config, names: Iterable[str]) -> Config:
+    """Those of the settings that name a file or folder, so that a run resumes from anywhere."""
+    given = {
+        name: config[name] for name in names if isinstance(config.get(name), str | os.PathLike)
+    }
+    paths = {name: Path(value).expanduser() for name, value in given.items()}
+    return {name: str(path.resolve()) for name, path in paths.items() if os.path.exists(path)}
 
 
 def split_overrides(overrides: Iterable[str]) -> dict[str, str]:
@@ -115,7 +145,7 @@ def read_config(path: Path) -> Config:
         own = re.fullmatch(r"(?i)((?:sweep\.)?env\.)(?!name$)(.+)", name.strip())
         name = (own[1].lower() + own[2] if own else name.strip().lower()).replace("-", "_")
         if not name.startswith("versions."):
-            _put(config, _NAMES.get(name, name), None if value == "None" else value)
+            _put(config, _unnamed(name), None if value == "None" else value)
     config = {name: _unquoted(config, name) for name in config}
     if config.get("format", FORMAT) not in range(1, FORMAT + 1):
         raise UsageError(
@@ -128,9 +158,7 @@ def read_config(path: Path) -> Config:
 def _unquoted(config: Config, name: str) -> Any:
     """A number in quotes as a number, unless the setting may really be text."""
     value, is_factory = config[name], ":" in str(config.get("env"))
-    may_be_text = name in ("init_from", "objective.teacher", "objective.expert") or (
-        is_factory and "env." in name
-    )
+    may_be_text = _TEXT.search(name) or (is_factory and "env." in name)
     if may_be_text or not (isinstance(value, str) and re.fullmatch(r"[-+.\d][-+.\deE]*", value)):
         return value
     return parse_value(name, value)
@@ -152,7 +180,7 @@ def to_yaml(config: Config) -> str:
     nested: Config = {"format": FORMAT}
     for name, value in config.items():
         group, _, inner = name.partition(".")
-        if not inner and (name == "env" or section(config, name)):
+        if not inner and ((name == "env" and value is not None) or section(config, name)):
             inner = "name"
         target = nested.setdefault(group, {}) if inner else nested
         target[inner or group] = storable(value)

@@ -22,8 +22,9 @@ _PARTIAL = ".partial"
 
 
 def title(config: Config) -> str:
-    env = config["env"] if isinstance(config["env"], str) else type(config["env"]).__name__
-    return f"{config['learner']} {env}"
+    subject = Path(config["model"]).name if "model" in config else config.get("env", "")
+    name = subject if isinstance(subject, str) else type(subject).__name__
+    return f"{config.get('learner', 'stages')} {name}"
 
 
 def _fresh_folder(config: Config) -> Path:

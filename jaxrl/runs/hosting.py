@@ -74,6 +74,8 @@ def _continued(path: Path, stored: Config, config: Config, layers: list[Config])
                 f"The jobs in the trace are not those that {path} trained on. Name a new folder; "
                 f"init_from={path} keeps the weights."
             )
+        if before != now and name == "checksum":
+            raise UsageError(f"The tasks are not those that {path} trained on. Name a new folder.")
         if before != now and name not in _MAY_CHANGE and not (grows and now > before):
             raise UsageError(
                 f"{path} holds a run with {name}={show(before)}, not {name}={show(now)}; only "

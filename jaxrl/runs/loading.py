@@ -14,7 +14,7 @@ from jaxrl.core.env import Env
 from jaxrl.core.errors import UsageError
 from jaxrl.core.policy import Policy
 from jaxrl.core.struct import PyTree
-from jaxrl.runs import build, folder
+from jaxrl.runs import build, folder, language_runs, stages
 from jaxrl.runs.checkpoints import Checkpoints, MismatchError
 from jaxrl.runs.config import Config
 from jaxrl.runs.layout import Layout
@@ -43,7 +43,14 @@ def load(
         best: take the weights that did best in the run's evaluations, rather than the last.
         **objects: `agent=` or `env=` again, if the run was given one as a Python object.
     """
+    if is_language_run(Path(folder)):
+        return language_runs.open_policy(Path(folder), best, objects)
     return open_run(Path(folder), member, best, objects).policy
+
+
+def is_language_run(path: Path) -> bool:
+    last = stages.last_stage(path)
+    return (last / "config.yaml").is_file() and "model" in folder.require_run(last)
 
 
 def open_run(
@@ -51,6 +58,8 @@ def open_run(
 ) -> Loaded:
     """A run's config, env and policy, with overrides and `without` some stored settings."""
     stored = _Stored.find(path, member)
+    if "model" in stored.config:
+        raise UsageError(f"{path} holds a language model: only eval and export apply to it.")
     unneeded = dict.fromkeys(set(_TRAINING_ONLY) & set(stored.config))
     dropped = {*without, *(name for name in stored.config if name.split(".")[0] in unneeded)}
     kept = {name: value for name, value in stored.config.items() if name not in dropped}
@@ -96,6 +105,7 @@ class _Stored(NamedTuple):
     def find(path: Path, member: int | None) -> "_Stored":
         if member is None:
             path, member = split_member(path)
+        path = stages.last_stage(path)
         config = folder.require_run(path)
         if not is_sweep(config):
             if member:

@@ -19,9 +19,10 @@ from jaxrl.core.metrics import Metrics
 from jaxrl.runs import hosts
 from jaxrl.runs.callbacks import Row
 from jaxrl.runs.checkpoints import Checkpoints
+from jaxrl.runs.host_program import HostProgram
 from jaxrl.runs.hosting import Host, Interrupted
 from jaxrl.runs.member import Member
-from jaxrl.runs.program import PROGRESS_AXES, Program, Progress, actor_variables
+from jaxrl.runs.program import Program, Progress, actor_variables
 from jaxrl.runs.sizing import require_memory
 
 _CHUNK_SECONDS = 0.5
@@ -48,7 +49,11 @@ class Loop:
     clock: int
 
     def __init__(
-        self, program: Program, members: Sequence[Member], checkpoints: Checkpoints, host: Host
+        self,
+        program: Program | HostProgram,
+        members: Sequence[Member],
+        checkpoints: Checkpoints,
+        host: Host,
     ) -> None:
         self.program, self.members, self.checkpoints, self.host = (
             program,
@@ -60,19 +65,25 @@ class Loop:
         self.per_iteration = program.learner.steps_per_iteration
         self.last = program.learner.iterations
         options = program.options
-        per_row = math.ceil(self.last / _ROWS) * self.per_iteration
+        per_row = max(math.ceil(self.last / _ROWS), 1) * self.per_iteration
         self.log_every = min(options.log_every or per_row, _MOST_STEPS_PER_ROW)
         # Evaluating a whole sweep costs much, so it is done along the way only if asked for.
         usual = per_row * _ROWS_PER_EVALUATION if self.layout.width is None else None
         self.eval_every = options.eval_every or usual
         self.checkpoint_every = options.checkpoint_every or usual
+        if program.on_host:  # its metrics may differ in their names, so rows are never added up
+            self.log_every = self.per_iteration
         self.seconds = {"train_seconds": 0.0, "compile_seconds": 0.0}
         self._diverged: set[int] = set()
+        self._has_counted = False
 
     def run(self, initial_weights: dict[str, Variables]) -> list[dict[str, Any]]:
         """Each member's result. The initial weights count only on a fresh start."""
         self._begin(initial_weights)
         self._each("start", [self.steps] * len(self.members))
+        if self.program.on_host and not self.checkpoints.steps():
+            self._log_row({}, evaluate=True)  # a pretrained model has a score to start from
+            self._save()
         chunk, saved_at, saved_clock = 1, time.monotonic(), self.clock
         while self.clock < self.last and len(self._diverged) < len(self.members):
             checkpoint = self._next(self.checkpoint_every)
@@ -120,17 +131,15 @@ class Loop:
         return min(-(-(self.steps // every + 1) * every // self.per_iteration), self.last)
 
     def _begin(self, initial_weights: dict[str, Variables]) -> None:
-        require_memory(self.program)
+        if isinstance(self.program, Program):
+            require_memory(self.program)
         template = self.program.template
         shape = template.diverged_at.shape
         weights = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), actor_variables(template))
         self.best = Best(weights, np.full(shape, -np.inf), np.zeros(shape, np.int64))
         if self.checkpoints.steps():
             tree, notes = self.checkpoints.restore({"progress": template, "best": self.best})
-            self.progress, self.best = (
-                self.layout.place(tree["progress"], PROGRESS_AXES),
-                tree["best"],
-            )
+            self.progress, self.best = self.program.restored(tree["progress"]), tree["best"]
             self.seconds = {name: notes[name] for name in self.seconds}
         else:
             self.progress = self.program.start(self.numbers, initial_weights)
@@ -162,8 +171,12 @@ class Loop:
     def _log_row(self, metrics: Metrics, *, evaluate: bool) -> None:
         columns = self.layout.by_member(metrics)
         self._report_divergence()
+        if not self._has_counted and "counted" in columns:
+            self._has_counted = True
+            if not columns["counted"].all():
+                _log.warning("The objective's filters and masks left no step to learn from so far.")
         if evaluate:
-            columns["eval_return"] = self._keep_best()
+            columns |= self._evaluation_columns()
         position: Row = {"steps": self.steps, "iterations": self.clock}
         rows = [
             position | {name: x[i].item() for name, x in columns.items() if not np.isnan(x[i])}
@@ -181,7 +194,8 @@ class Loop:
                     *(member.index, member.label, iteration),
                 )
 
-    def _keep_best(self) -> np.ndarray:
+    def _evaluation_columns(self) -> dict[str, np.ndarray]:
+        """Evaluate, and keep the weights if they are the best so far."""
         variables = actor_variables(self.progress)
         evaluation = self.program.evaluate(self.numbers, variables, for_selection=True)
         score = self.layout.fetch(evaluation.returns).mean(-1, dtype=np.float64)
@@ -192,8 +206,11 @@ class Loop:
             return np.where(np.expand_dims(better, tuple(range(better.ndim, old.ndim))), new, old)
 
         now = Best(self.layout.fetch(variables), score, np.asarray(self.clock))
-        self.best = jax.tree.map(choose, now, self.best)
-        return score.reshape(-1)
+        self.best = jax.tree.map(choose, now, self.best) if self.clock else self.best
+        figures = self.layout.by_member(evaluation.figures if self.program.on_host else {})
+        return {"eval_return": score.reshape(-1)} | {
+            f"eval/{n}": x.mean(-1) for n, x in figures.items()
+        }
 
     def _results(self) -> list[dict[str, Any]]:
         def report(variables: Variables) -> Any:

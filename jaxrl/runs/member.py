@@ -2,8 +2,8 @@
 
 import dataclasses
 from pathlib import Path
+from typing import Any
 
-from jaxrl.core.env import Env
 from jaxrl.runs.config import Config
 
 
@@ -14,13 +14,14 @@ class Member:
     Attributes:
         index: its number in the sweep; 0 for a single run.
         config: everything that it runs with, as one flat dict.
+        env: its `Env`; None for a language model.
         folder: the run's or the sweep's.
         settings: the part of `config` that the sweep varies.
     """
 
     index: int
     config: Config
-    env: Env
+    env: Any
     folder: Path
     settings: Config = dataclasses.field(default_factory=dict)
 

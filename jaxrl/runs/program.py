@@ -25,7 +25,7 @@ from jaxrl.runs import build
 from jaxrl.runs.config import Config
 from jaxrl.runs.layout import Layout
 from jaxrl.runs.member import Member
-from jaxrl.runs.resolve import Options
+from jaxrl.runs.options import Options
 
 _ENDLESS_EVAL_STEPS = 1_000
 
@@ -90,6 +90,8 @@ def varying_leaves(members: Sequence[Member]) -> tuple[int, ...]:
 class Program:
     """Trains any of the given members, which must agree in all but their `Numbers`."""
 
+    on_host = False
+
     def __init__(self, members: Sequence[Member], layout: Layout) -> None:
         began = time.perf_counter()
         self.config = build.with_other_runs(members[0].config, members[0].env)
@@ -102,7 +104,7 @@ class Program:
         state = jax.eval_shape(self._init, self._example, {})
         tallies = jax.eval_shape(self._iterate, self._example, state)[1]
         self._typed = Progress(state, tallies, state.clock)
-        self.one_member: Progress = jax.eval_shape(_without_keys, self._typed)
+        self.one_member: Progress = jax.eval_shape(without_keys, self._typed)
         self.template: Progress = layout.shapes(self.one_member, PROGRESS_AXES)
         self._compiled: dict[str, Any] = {}
         self.compile_seconds = time.perf_counter() - began
@@ -114,6 +116,9 @@ class Program:
         """Fresh progress, with these variables for the networks that they name."""
         compiled = self._compile(self._start, (numbers, variables), (0, None), PROGRESS_AXES)
         return compiled(numbers, variables)
+
+    def restored(self, stored: Progress) -> Progress:
+        return self.layout.place(stored, PROGRESS_AXES)
 
     def advance(
         self, numbers: Numbers, progress: Progress, iterations: int, ends_row: bool
@@ -177,9 +182,9 @@ class Program:
 
     def _start(self, numbers: Numbers, variables: dict[str, Variables]) -> Progress:
         like = {name: self._typed.state.networks[name].variables for name in variables}
-        state = self._init(numbers, _with_keys(variables, like))
+        state = self._init(numbers, with_keys(variables, like))
         nothing = metrics.zeros_like(self._typed.tallies)
-        return _without_keys(Progress(state, nothing, jnp.zeros((), jnp.int32)))
+        return without_keys(Progress(state, nothing, jnp.zeros((), jnp.int32)))
 
     def _advance(
         self, numbers: Numbers, progress: Progress, iterations: Array, ends_row: Array
@@ -190,7 +195,7 @@ class Program:
             after = Progress(state, metrics.add(sofar.tallies, tallies), sofar.diverged_at)
             return _noting_divergence(after, losses)
 
-        progress = jax.lax.fori_loop(0, iterations, iterate, _with_keys(progress, self._typed))
+        progress = jax.lax.fori_loop(0, iterations, iterate, with_keys(progress, self._typed))
         # Losses are read before the step that they cause, so a row's last step is checked here.
         weights = [network.variables.params for network in progress.state.networks.values()]
         closed = _noting_divergence(progress, weights)
@@ -200,11 +205,11 @@ class Program:
             (progress.tallies, progress.diverged_at),
         )
         after = Progress(progress.state, tallies, diverged_at)
-        return _without_keys(after), metrics.resolve(progress.tallies)
+        return without_keys(after), metrics.resolve(progress.tallies)
 
     def _evaluate(self, numbers: Numbers, variables: Variables, for_selection: Array) -> Evaluation:
         learner, key = self._learner(numbers), episodes_key(0, for_selection=for_selection)
-        policy = Policy(learner.actor, _with_keys(variables, actor_variables(self._typed)))
+        policy = Policy(learner.actor, with_keys(variables, actor_variables(self._typed)))
         steps = evaluation_steps(self.options, learner.env.max_steps)
         return evaluate(learner.env, policy, key, self.options.eval_episodes, steps=steps)
 
@@ -227,12 +232,12 @@ def _as_argument(leaf: Any) -> np.ndarray:
 
 # Outside a program keys are plain integers, so the host and checkpoints see only NumPy arrays.
 def _is_key(leaf: Any) -> bool:
-    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+    return hasattr(leaf, "dtype") and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
-def _without_keys(tree: PyTree) -> PyTree:
+def without_keys(tree: PyTree) -> PyTree:
     return jax.tree.map(lambda x: jax.random.key_data(x) if _is_key(x) else x, tree)
 
 
-def _with_keys(tree: PyTree, like: PyTree) -> PyTree:
+def with_keys(tree: PyTree, like: PyTree) -> PyTree:
     return jax.tree.map(lambda x, y: jax.random.wrap_key_data(x) if _is_key(y) else x, tree, like)

@@ -5,14 +5,14 @@ import functools
 import inspect
 import os
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 from jaxrl.core.env import Env
 from jaxrl.core.errors import UsageError, unknown_name
-from jaxrl.core.settings import Count, Range, coerce
+from jaxrl.core.settings import Count, coerce
 from jaxrl.core.struct import Struct
 from jaxrl.envs.registry import describe, env_names
-from jaxrl.runs import build
+from jaxrl.runs import build, language_settings
 from jaxrl.runs.config import (
     OBJECT_SETTINGS,
     Config,
@@ -21,29 +21,13 @@ from jaxrl.runs.config import (
     read_yaml,
     section,
     storable,
+    whole_paths,
+    without_replaced,
 )
-from jaxrl.runs.fingerprint import is_placeholder
+from jaxrl.runs.options import OPTIONS, Options, Seed
 
+_CONFIGS = Path(__file__).parent / "configs"
 _PRESETS = Path(__file__).parent / "presets"
-Seed = Annotated[int, Range(0, 2**31 - 1)]
-
-
-class Options(Struct):
-    """The settings of a run that are not the learner's or the env's; see docs/runs.md."""
-
-    seed: Seed = 0
-    eval_episodes: Count = 128
-    eval_steps: Count | None = None
-    eval_every: Count | None = None
-    checkpoint_every: Count | None = None
-    log_every: Count | None = None
-    keep_checkpoints: Annotated[int, Range(2)] = 3
-    init_from: str | None = None
-    devices: Count | Literal["all"] | None = None
-
-    @staticmethod
-    def of(config: Config) -> "Options":
-        return Options(**{name: config[name] for name in _OPTIONS if name in config})
 
 
 class SweepOptions(Struct):
@@ -60,7 +44,6 @@ class SweepOptions(Struct):
         return SweepOptions(**{name: config[name] for name in SWEEP_OPTIONS if name in config})
 
 
-_OPTIONS = {field.name: field.default for field in dataclasses.fields(Options)}
 SWEEP_OPTIONS = {field.name: field.default for field in dataclasses.fields(SweepOptions)}
 
 
@@ -79,7 +62,11 @@ def gather(source: str | os.PathLike[str], env: Any, overrides: Config) -> list[
     """The layers of a request: a learner's name or a YAML file, then the env and overrides."""
     overrides = overrides if env is None else {"env": env} | overrides
     path = Path(source)
-    if source in build.LEARNERS or not (path.suffix or path.exists()):
+    if not path.exists() and (_CONFIGS / path.name).is_file() and path.name == str(source):
+        path = _CONFIGS / path
+    if source in [*build.LEARNERS, *language_settings.LEARNERS] or not (
+        path.suffix or path.exists()
+    ):
         return override({"learner": source}, overrides)
     stored = read_config(path / "config.yaml" if path.is_dir() else path)
     for name, known in (("learner", lambda: build.LEARNERS), ("env", env_names)):
@@ -106,13 +93,7 @@ def override(base: Config, overrides: Config) -> list[Config]:
         given = _by_name(given["env"]) | {k: v for k, v in given.items() if k != "env"}
     if isinstance(given.get("init_from"), os.PathLike):
         given["init_from"] = os.fspath(given["init_from"])
-    return [_without_replaced(base, given), given]
-
-
-def _without_replaced(base: Config, given: Config) -> Config:
-    named = [n for n in ("env", *OBJECT_SETTINGS) if base.get(n) and not is_placeholder(base[n])]
-    stale = tuple(f"{name}." for name in named if given.get(name, base[name]) != base[name])
-    return {name: value for name, value in base.items() if not name.startswith(stale)}
+    return [without_replaced(base, given), given]
 
 
 def _by_name(env: Env) -> Config:
@@ -125,11 +106,15 @@ def _by_name(env: Env) -> Config:
 def resolve(layers: list[Config]) -> Config:
     """Merge layers over the preset and the defaults. Later layers win."""
     asked = {name: value for layer in layers for name, value in layer.items()}
+    if "model" in asked:
+        return language_settings.resolve(layers)
+    if asked.get("learner") in ("sft", "dpo") or "tasks" in asked:
+        raise UsageError("Name the language model to train, as in model=Qwen/Qwen3-0.6B.")
     for name, example in (("learner", "ppo"), ("env", "CartPole-v1")):
         if asked.get(name) is None:
             raise UsageError(f"No {name} was given. Name one, such as {example}.")
     learner, parameters = asked["learner"], build.learner_parameters(asked["learner"])
-    known = ["learner", "env", "preset", "format", *parameters, *_OPTIONS, *SWEEP_OPTIONS]
+    known = ["learner", "env", "preset", "format", *parameters, *OPTIONS, *SWEEP_OPTIONS]
     nested = ("env.", *(f"{name}." for name in OBJECT_SETTINGS if name in parameters))
     for name in asked:
         setting = name.removeprefix("sweep.")
@@ -142,17 +127,18 @@ def resolve(layers: list[Config]) -> Config:
             )
 
     config = {"learner": learner, "env": asked["env"]}
-    config |= {name: parameter.default for name, parameter in parameters.items()} | _OPTIONS
+    config |= {name: parameter.default for name, parameter in parameters.items()} | OPTIONS
     # A stored config is complete, so a later release's presets must not reach it.
     wants_preset = coerce("preset", asked.get("preset", "format" not in asked), bool)
     preset = presets(learner).get(asked["env"], {}) if isinstance(asked["env"], str) else {}
     for layer in [preset if wants_preset else {}, *layers]:
         replaced = build.replaced_shorthands(learner, layer) | {f"sweep.{name}" for name in layer}
         replaced |= set(section(layer, "sweep"))
-        config = _without_replaced(config, layer)
+        config = without_replaced(config, layer)
         config = {name: value for name, value in config.items() if name not in replaced} | layer
     config = {name: value for name, value in config.items() if name not in ("preset", "format")}
     Options.of(config)
+    config |= whole_paths(config, ("objective.teacher", "objective.expert"))
     return config | SWEEP_OPTIONS | config if is_sweep(config) else config
 
 
@@ -170,7 +156,7 @@ def with_env_defaults(config: Config, env: Env) -> Config:
 def catalogue() -> dict[str, list[str]]:
     """The names that a config may use."""
     return {
-        "learners": list(build.LEARNERS),
+        "learners": [*build.LEARNERS, *(f"language/{name}" for name in language_settings.LEARNERS)],
         "objectives": list(build.OBJECTIVES),
         "agents": list(build.AGENTS),
         "envs": env_names(),
@@ -180,9 +166,11 @@ def catalogue() -> dict[str, list[str]]:
 
 def defaults(name: str) -> Config:
     """The settings of a learner, an objective or an env, with their defaults."""
+    if (learner := name.removeprefix("language/")) != name or name in ("sft", "dpo"):
+        return language_settings.defaults(learner)
     if name in build.LEARNERS:
         parameters = build.learner_parameters(name)
-        return {setting: parameter.default for setting, parameter in parameters.items()} | _OPTIONS
+        return {setting: parameter.default for setting, parameter in parameters.items()} | OPTIONS
     if (recipe := name.removeprefix("objective=")) in build.OBJECTIVES:
         own = inspect.signature(build.OBJECTIVES[recipe]).parameters.values()
         return {f"objective.{p.name}": None if p.default is p.empty else p.default for p in own}

@@ -10,8 +10,8 @@ from jaxrl.core.env import Env
 from jaxrl.core.evaluation import Evaluation, evaluate
 from jaxrl.core.policy import Policy
 from jaxrl.runs.config import Config
+from jaxrl.runs.options import Options
 from jaxrl.runs.program import episodes_key, evaluation_steps
-from jaxrl.runs.resolve import Options
 
 
 def score(

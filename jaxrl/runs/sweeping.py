@@ -20,9 +20,10 @@ from jaxrl.runs.hosting import Host, continuing, hosting, write_summary
 from jaxrl.runs.layout import Layout, count_devices
 from jaxrl.runs.loop import Loop
 from jaxrl.runs.member import Member
+from jaxrl.runs.options import Options
 from jaxrl.runs.plan import Plan, member_config
 from jaxrl.runs.program import Program, traced_settings, varying_leaves
-from jaxrl.runs.resolve import Options, SweepOptions, gather, resolve, with_env_defaults
+from jaxrl.runs.resolve import SweepOptions, gather, resolve, with_env_defaults
 from jaxrl.runs.search import Search
 from jaxrl.runs.training import PathLike
 
@@ -63,6 +64,8 @@ def sweep(
 def run_sweep(
     layers: list[Config], out: PathLike | None, callbacks: Sequence[Callback], progress: bool
 ) -> Sweep:
+    if any("model" in layer or section(layer, "stages") for layer in layers):
+        raise UsageError("Language models and stages are not swept: train each setting by itself.")
     config = resolve([{"seeds": 1}, *layers])
     config = with_env_defaults(config, build.make_env(config | Search.of(config).extremes()[0]))
     with folder.claimed(out, config) as path:

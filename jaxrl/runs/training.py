@@ -12,7 +12,7 @@ from jaxrl.core.env import Env
 from jaxrl.core.errors import UsageError
 from jaxrl.core.policy import Policy
 from jaxrl.envs.cluster.machines.env import Cluster
-from jaxrl.runs import build, folder, loading
+from jaxrl.runs import build, folder, language_runs, loading, stages
 from jaxrl.runs.callbacks import Callback
 from jaxrl.runs.checkpoints import Checkpoints
 from jaxrl.runs.config import Config
@@ -20,8 +20,9 @@ from jaxrl.runs.hosting import continuing, hosting, write_summary
 from jaxrl.runs.layout import Layout, count_devices
 from jaxrl.runs.loop import Loop
 from jaxrl.runs.member import Member
+from jaxrl.runs.options import Options
 from jaxrl.runs.program import Program, actor_variables
-from jaxrl.runs.resolve import Options, gather, is_sweep, resolve, with_env_defaults
+from jaxrl.runs.resolve import gather, is_sweep, resolve, with_env_defaults
 from jaxrl.runs.sizing import choose_num_envs
 
 PathLike = str | os.PathLike[str]
@@ -61,7 +62,13 @@ def run(
 def train(
     layers: list[Config], out: PathLike | None, callbacks: Sequence[Callback], progress: bool
 ) -> Run:
+    if stages.are_staged(layers):
+        return Run(
+            *stages.train(layers, out, lambda own, path: train(own, path, callbacks, progress))
+        )
     config = resolve(layers)
+    if "model" in config:
+        return Run(*language_runs.train(config, layers, out, callbacks, progress))
     if is_sweep(config):
         raise UsageError("This config describes a sweep: run it with `jaxrl sweep` or jaxrl.sweep.")
     env = build.make_env(config)

@@ -95,10 +95,18 @@ def test_sac_learns_softmax_of_q_over_alpha_within_the_mask(key):
     assert metrics["episode_return"].max() <= 1
 
 
+@pytest.mark.parametrize("critic", [agents.mlp(), agents.append_action(Aim.action_space)])
+def test_any_critic_sees_the_action_once(critic, key):
+    learner = jaxrl.td3(Aim(), critic=critic)
+    params = jax.eval_shape(learner.init, key).networks["critic"].variables.params
+    inputs = {x.shape[0] for x in jax.tree.leaves(params) if x.ndim == 2}
+    assert inputs in ({1, 64, 64 + 2}, {1 + 2})
+
+
 def recall_learner(name, agent):
     if name == "ppo":
         sizes = {"steps": 40_000, "num_envs": 32, "rollout_length": 16, "num_minibatches": 2}
-        return jaxrl.ppo(Recall(), agent=agent, gamma=0.5, learning_rate=0.01, **sizes)
+        return jaxrl.ppo(Recall(), agent=agent, gamma=0.5, learning_rate=0.003, **sizes)
     sizes = {"steps": 12_000, "num_envs": 16, "updates_per_step": 1 / 16, "batch_size": 16}
     sizes |= {"burn_in": 5, "sequence_length": 6, "tau": 0.1, "learning_rate": 0.01}
     return getattr(jaxrl, name)(Recall(), agent=agent, gamma=0.5, **sizes)

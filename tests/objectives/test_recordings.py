@@ -5,9 +5,7 @@ import json
 import numpy as np
 import pytest
 
-import jaxrl
 from tests.objectives import trinity
-from tests.probes import Bandit, always
 
 FAMILIES = [
     "advantages_group",
@@ -25,8 +23,8 @@ def time_first(values):
     return (array.astype(np.float32) if array.dtype.kind == "f" else array).T
 
 
-def disagreements(family, case, inputs, expert, with_metrics):
-    ours = trinity.compute(family, case["fn"], inputs, case["settings"], expert)
+def disagreements(family, case, inputs, with_metrics):
+    ours = trinity.compute(family, case["fn"], inputs, case["settings"])
     theirs = dict(case["outputs"])
     recorded_metrics = theirs.pop("metrics", {})
     if case["settings"].get("fallback_to_policy_gradient"):
@@ -44,13 +42,13 @@ def disagreements(family, case, inputs, expert, with_metrics):
 
 @pytest.mark.reference
 @pytest.mark.parametrize("family", FAMILIES)
-def test_recorded_cases(family, reference, key):
+def test_recorded_cases(family, reference):
     recorded = json.loads((reference / "objectives" / f"{family}.json").read_text())
-    expert, wrong = jaxrl.record(Bandit(), always(0), key, 1), {}
+    wrong = {}
     for case in recorded["cases"]:
         inputs = {name: time_first(x) for name, x in recorded["inputs"][case["inputs"]].items()}
         should_match = case["status"] == "match"
-        found = list(disagreements(family, case, inputs, expert, should_match))
+        found = list(disagreements(family, case, inputs, should_match))
         if bool(found) == should_match:
             wrong[case["id"]] = found or "repeats the defect"
     assert recorded["cases"]

@@ -207,9 +207,8 @@ def losses(fn, x, s):
     return outputs
 
 
-def mixed_losses(fn, x, s, expert):
+def mixed_losses(fn, x, s):
     recipe = recipes.mix(
-        expert,
         peak=s.get("mu_peak", s.get("mu")),
         valley=s.get("mu_valley"),
         warmup=s.get("mu_warmup_steps", 0),
@@ -219,7 +218,7 @@ def mixed_losses(fn, x, s, expert):
         high=s["clip_range"],
     )
     batch = batch_of(x, s).keeping(x["expert"] == 0)
-    batch = prepared(batch, recipe.transforms[1], states=(s.get("step", 0),))[1]
+    batch = prepared(batch, recipe.transforms[0], states=(s.get("step", 0),))[1]
     own, copied = recipe.terms["clipped_surrogate"], recipe.terms["imitation_loss"]
     terms = [
         own.replace(aggregation=aggregation(s, "grpo_")),
@@ -253,7 +252,7 @@ def penalties(fn, x, s):
     return {"kl_coef": np.array(weights)}
 
 
-def compute(family, fn, x, s, expert):
+def compute(family, fn, x, s):
     if family == "advantages_multistep":
         return turn_advantages(fn, x, s)
     if family.startswith("advantages"):
@@ -261,5 +260,5 @@ def compute(family, fn, x, s, expert):
     if family == "aggregation_entropy":
         return aggregates(fn, x, s)
     if fn in ("mix", "mix_chord"):
-        return mixed_losses(fn, x, s, expert)
+        return mixed_losses(fn, x, s)
     return penalties(fn, x, s) if fn in ("kl_penalty", "adaptive_kl") else losses(fn, x, s)

@@ -52,6 +52,7 @@ def test_another_run_is_the_teacher_or_the_expert(objective, finished, tmp_path)
         ({"objective": "dapo", "objective.low": 2}, "out of range"),
         ({"objective.high": 1}, "needs objective to be given by name"),
         ({"objective": "distill"}, "missing a required argument: 'teacher'"),
+        ({"objective": "sft"}, "needs objective.expert"),
         ({"objective": "dapo", "clip": 0.1}, "shorthand"),
         ({"agent": "transformer", "agent.heads": 5}, "heads=5 does not divide"),
     ],
@@ -59,6 +60,18 @@ def test_another_run_is_the_teacher_or_the_expert(objective, finished, tmp_path)
 def test_mistakes_are_named(settings, message, tmp_path):
     with pytest.raises(UsageError, match=message):
         jaxrl.run("grpo", BANDIT, out=tmp_path / "run", **settings)
+
+
+def test_a_teacher_from_another_env_is_refused(finished, tmp_path):
+    objective = {"name": "distill", "teacher": finished.folder}
+    with pytest.raises(UsageError, match="other observations or actions"):
+        jaxrl.run("grpo", "tests.probes:Recall", objective=objective, out=tmp_path)
+
+
+def test_a_run_in_which_nothing_counts_says_so(tmp_path, caplog):
+    settings = GROUPS | {"steps": 64, "rollout_length": 2}
+    jaxrl.run("grpo", "tests.probes:Walk", objective="dapo", out=tmp_path, **settings)
+    assert "no step to learn from" in caplog.text
 
 
 def test_another_objective_drops_the_old_ones_settings(tmp_path):

@@ -1,0 +1,101 @@
+"""Teach a 135M-parameter chat model to add, with GRPO and LoRA, in about a minute on a CPU.
+
+Accuracy is measured on 64 sums that training never shows.
+"""
+
+import argparse
+import json
+import re
+from pathlib import Path
+
+import jax
+import matplotlib.pyplot as plt
+
+from jaxrl import language
+
+# The model's own template would add a system turn.
+CHATML = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+TOKENS = 4
+
+
+def accuracy(reply: language.Reply) -> bool:
+    """The first thing in the reply is the right integer."""
+    given = re.match(r"\s*(\d+)", reply.text)
+    return given is not None and int(given[1]) == reply.task.answer
+
+
+def sums(*, held_out: bool) -> language.TaskSet:
+    rows = [
+        {"prompt": f"What is {a} + {b}?", "answer": a + b}
+        for a in range(20)
+        for b in range(20)
+        if ((a + 1) * (b + 1) % 5 == 1) == held_out
+    ]
+    return language.TaskSet(language.read_tasks(rows), accuracy, prefix="The answer is")
+
+
+def plot(curve: jax.Array, summary: dict[str, float], path: Path) -> None:
+    figure, axes = plt.subplots(figsize=(6, 4), layout="constrained")
+    axes.plot(range(len(curve)), curve, alpha=0.6, label="training batches")
+    held_out = summary["accuracy_before"], summary["accuracy_after"]
+    axes.plot([0, len(curve)], held_out, "o", label="held-out sums")
+    axes.set(xlabel="updates", ylabel="sampled accuracy", ylim=(0, 1), title="GRPO on addition")
+    axes.legend(frameon=False)
+    figure.savefig(path, dpi=150)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=Path("runs/language_addition"))
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--quick", action="store_true", help="only check that the script runs")
+    args = parser.parse_args()
+
+    model = language.load_model(args.model, chat_template=CHATML)
+    learner = language.grpo(
+        model,
+        sums(held_out=False),
+        iterations=1 if args.quick else 20,
+        num_envs=32,
+        group_size=8,
+        rollout_length=TOKENS,
+        lora_rank=8,
+        lora_alpha=16,
+        learning_rate=2e-4,
+        weight_decay=0,
+        remat=False,
+    )
+    train_key, eval_key = jax.random.split(jax.random.key(args.seed))
+    state, metrics = learner.train(train_key)
+
+    summary = {}
+    for when, policy in (("before", model), ("after", learner.policy(state))):
+        samples = 1 if args.quick else 6
+        result = language.evaluate(
+            policy,
+            sums(held_out=True),
+            eval_key,
+            samples=samples,
+            rollout_length=TOKENS,
+            batch_size=96,
+        )
+        summary[f"accuracy_{when}"] = float(result.returns.mean())
+
+    args.out.mkdir(parents=True, exist_ok=True)
+    (args.out / "summary.json").write_text(json.dumps(summary, indent=2))
+    plot(metrics["accuracy"], summary, args.out / "accuracy.png")
+    language.save_adapter(learner.policy(state), args.out / "adapter")
+    print(
+        "Held-out accuracy: {accuracy_before:.2f} before, {accuracy_after:.2f} after.".format(
+            **summary
+        )
+    )
+    print(f"The plot and the adapter are in {args.out}.")
+
+
+if __name__ == "__main__":
+    main()

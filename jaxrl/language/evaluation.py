@@ -1,0 +1,141 @@
+"""Score a language model on tasks, or on examples."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxrl.core.agent import History
+from jaxrl.core.evaluation import Evaluation
+from jaxrl.core.policy import Policy
+from jaxrl.core.settings import Count, checked
+from jaxrl.core.trajectory import Trajectory
+from jaxrl.language.conversations import Limits, play, require_some_success
+from jaxrl.language.episodes import as_trajectory
+from jaxrl.language.model import configured, model_of
+from jaxrl.language.next_token import Sampling
+from jaxrl.language.sampling import stop_tokens
+from jaxrl.language.sources import Examples, Item, Rollouts, TaskSet, as_sets
+
+
+def best_of(scores: np.ndarray, k: int) -> float:
+    """The expected highest of `k` of these scores, drawn without replacement."""
+    size = len(scores)
+    chances = [math.comb(below, k - 1) / math.comb(size, k) for below in range(size)]
+    return float(np.sort(scores) @ chances)
+
+
+@checked()
+def evaluate(
+    policy: Policy,
+    tasks: TaskSet | Sequence[TaskSet],
+    key: Array,
+    *,
+    samples: Count = 1,
+    greedy: bool = False,
+    rollout_length: Count = 256,
+    reply_length: Count | None = None,
+    stop: tuple[str, ...] = (),
+    batch_size: Count = 64,
+) -> Evaluation:
+    """Play each task `samples` times. Every array has one entry per task, a mean over its samples.
+
+    Besides the parts of the reward, `figures` has the share that `failed` and, for several samples,
+    their `std` and the expected `best_of_k` and `worst_of_k` for k = 2, 4, …, `samples`. Sampling
+    is as in the policy's training, or at temperature 1. A task that always fails is left out.
+    """
+    limits = Limits.of(rollout_length, reply_length, stop_tokens(policy, stop))
+    source = Rollouts.of(model_of(policy).chat, as_sets(tasks), samples, limits)
+    return on_rollouts(policy, source, key, source.size, samples, batch_size, greedy)
+
+
+def _evenly(items: Sequence[Sequence[Item]], most: int) -> list[Item]:
+    """At most so many, spread over the sets and their files."""
+    every = [item for own in items for item in own]
+    count = min(most, len(every))
+    return [every[index * len(every) // count] for index in range(count)]
+
+
+def _batches(items: list[Item], size: int) -> list[list[Item]]:
+    """Of one size, so that they share a program; the last is filled up with its last item."""
+    size = math.ceil(len(items) / math.ceil(len(items) / max(size, 1)))
+    filled = items + items[-1:] * (-len(items) % size)
+    return [filled[first : first + size] for first in range(0, len(filled), size)]
+
+
+def on_rollouts(
+    policy: Policy,
+    source: Rollouts,
+    key: Array,
+    most: int,
+    samples: int,
+    batch_size: int,
+    greedy: bool = False,
+) -> Evaluation:
+    starts, groups = _evenly(source.starts, most), []
+    for number, batch in enumerate(_batches(starts, batch_size // samples)):
+        groups += play(
+            policy, batch, samples, source.limits, jax.random.fold_in(key, number), greedy
+        )
+    groups = groups[: len(starts)]
+    require_some_success(groups)
+    sound = [kept for group in groups if (kept := [e for e in group if e.error is None])]
+    scores = [np.array([episode.reward for episode in group]) for group in sound]
+    names = dict.fromkeys(name for group in sound for episode in group for name in episode.figures)
+    figures: dict[str, list[Any]] = {
+        name: [np.mean([episode.figures.get(name, 0.0) for episode in group]) for group in sound]
+        for name in names
+    }
+    figures["failed"] = [1 - sum(map(len, sound)) / (len(groups) * samples)] * len(sound)
+    if samples > 1:
+        figures["std"] = [x.std() for x in scores]
+        for k in sorted({*(2**n for n in range(1, samples.bit_length())), samples}):
+            figures[f"best_of_{k}"] = [best_of(x, min(k, len(x))) for x in scores]
+            figures[f"worst_of_{k}"] = [-best_of(-x, min(k, len(x))) for x in scores]
+    lengths = [np.mean([episode.length for episode in group]) for group in sound]
+    return _as_evaluation([x.mean() for x in scores], lengths, figures)
+
+
+@jax.jit
+def log_probs(policy: Policy, trajectory: Trajectory) -> Array:
+    """`[T, B]` of the tokens that the model wrote, as the learner sees them; 0 elsewhere."""
+    keys = jax.random.split(jax.random.key(0), trajectory.first.shape)
+    history = History({"obs": trajectory.obs}, trajectory.first, keys, ())
+    dist = policy.agent.replay(policy.variables, history)[1]["dist"]
+    return jnp.where(trajectory.extras["acted"], dist.log_prob(trajectory.action), 0)
+
+
+def on_examples(
+    policy: Policy, source: Examples, most: int, length: int, batch_size: int
+) -> Evaluation:
+    """The return is the mean log-probability of a token of each group's best reply.
+
+    For groups of several, it is less that of the worst, and `preferred` says if that is above 0.
+    """
+    groups, means = _evenly(source.groups, most), []
+    policy = configured(policy, sampling=Sampling(), shared=source.group_size)
+    for batch in _batches(groups, batch_size // source.group_size):
+        trajectory = as_trajectory(batch, source.longest_prompt, length)
+        totals = np.asarray(log_probs(policy, trajectory)).sum(0)
+        means += list((totals / trajectory.extras["acted"].sum(0)).reshape(len(batch), -1))
+    ranks = [np.argsort([episode.reward for episode in group]) for group in groups]
+    worst, best = (
+        np.array([x[rank[end]] for x, rank in zip(means, ranks, strict=False)]) for end in (0, -1)
+    )
+    lengths, figures = [group[0].length for group in groups], {"log_prob": best}
+    if source.group_size == 1:
+        return _as_evaluation(best, lengths, figures)
+    return _as_evaluation(best - worst, lengths, figures | {"preferred": best > worst})
+
+
+def _as_evaluation(returns: Any, lengths: Any, figures: dict[str, Any]) -> Evaluation:
+    def array(x: Any) -> Array:
+        return jnp.asarray(np.array(x, np.float32))
+
+    return Evaluation(
+        array(returns), array(lengths), {name: array(x) for name, x in figures.items()}
+    )

@@ -1,0 +1,56 @@
+"""Weights in bfloat16, and products in a chosen precision that add up in float32.
+
+Frozen bfloat16 weights are held as their bits, in uint16. On a CPU, XLA widens a whole bfloat16
+array to float32 before it slices one layer out, which makes decoding five times slower.
+"""
+
+import functools
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+Precision = Literal["bfloat16", "float32"]
+
+
+def stored(weight: np.ndarray, dtype: Precision) -> np.ndarray:
+    weight = weight.astype(jnp.dtype(dtype), copy=False)
+    return weight.view(np.uint16) if dtype == "bfloat16" else weight
+
+
+def numbers(weight: Array, dtype: Precision = "float32") -> Array:
+    """A stored or trained weight, as numbers."""
+    return (weight.view(jnp.bfloat16) if weight.dtype == jnp.uint16 else weight).astype(dtype)
+
+
+def _product(pattern: str, a: Array, b: Array, dtype: Precision) -> Array:
+    a, b = numbers(a, dtype), numbers(b, dtype)
+    return jnp.einsum(pattern, a, b, preferred_element_type=jnp.float32)
+
+
+# Left to JAX, the backward products would take a float32 gradient and run at half the speed.
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def project(x: Array, weight: Array, dtype: Precision) -> Array:
+    """`[..., inputs]` float32 through `[outputs, inputs]` weights."""
+    rows = x.reshape(-1, x.shape[-1])
+    return _product("ri,oi->ro", rows, weight, dtype).reshape(*x.shape[:-1], -1)
+
+
+def _forward(x: Array, weight: Array, dtype: Precision) -> tuple[Array, tuple[Array, Array]]:
+    return project(x, weight, dtype), (x, weight)
+
+
+def _backward(
+    dtype: Precision, saved: tuple[Array, Array], gradient: Array
+) -> tuple[Array, Array | None]:
+    x, weight = saved
+    gradient = gradient.reshape(-1, len(weight))
+    for_x = _product("ro,oi->ri", gradient, weight, dtype).reshape(x.shape)
+    if weight.dtype == jnp.uint16:
+        return for_x, None
+    return for_x, _product("ro,ri->oi", gradient, x.reshape(len(gradient), -1), dtype)
+
+
+project.defvjp(_forward, _backward)

@@ -1,0 +1,153 @@
+"""Draw replies, with a key-value cache. Lengths are rounded up, so that compilations are few."""
+
+import functools
+from collections.abc import Sequence
+from typing import Annotated, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxrl.core.distributions import pick
+from jaxrl.core.errors import UsageError
+from jaxrl.core.policy import Policy
+from jaxrl.core.settings import Count, Range, checked
+from jaxrl.language.chat import Prompt
+from jaxrl.language.decoder import Seen
+from jaxrl.language.model import configured, model_of
+from jaxrl.language.next_token import Sampling, draw
+
+Temperature = Annotated[float, Range(0, open_low=True)]
+TopP = Annotated[float, Range(0, 1, open_low=True)]
+_SHORTEST_BUCKET = 8
+
+
+def bucket(length: int, longest: int | None = None) -> int:
+    """The next power of two, or `longest` if that is less and is enough."""
+    rounded = max(1 << (length - 1).bit_length(), _SHORTEST_BUCKET)
+    return longest if longest is not None and length <= longest < rounded else rounded
+
+
+def left_padded(prompts: Sequence[Sequence[int]], longest: int | None = None) -> np.ndarray:
+    padded = np.full((len(prompts), bucket(max(map(len, prompts)), longest)), -1, np.int32)
+    for row, prompt in zip(padded, prompts, strict=True):
+        row[len(row) - len(prompt) :] = prompt
+    return padded
+
+
+class Drawn(NamedTuple):
+    tokens: list[int]
+    log_probs: list[float]
+
+
+class _Progress(NamedTuple):
+    time: Array
+    cache: Seen
+    tokens: Array  # [T, N, G]
+    log_probs: Array
+    lengths: Array  # [N, G] the limit, until a stop token shortens it
+
+
+@functools.partial(jax.jit, static_argnames=("length", "stops", "greedy"))
+def _sample(
+    policy: Policy,
+    prompts: Array,
+    limits: Array,
+    key: Array,
+    length: int,
+    stops: tuple[int, ...],
+    greedy: bool,
+) -> tuple[Array, Array, Array]:
+    model = model_of(policy)
+    decoder = model.decoder(policy.variables)
+
+    def choose(states: Array, now: _Progress) -> _Progress:
+        logits, _ = model.sampling.logits(states, decoder.head, model.dtype)
+        own_key = jax.random.fold_in(key, now.time)
+        token = logits.argmax(-1).astype(jnp.int32) if greedy else draw(logits, own_key)
+        log_prob = pick(logits, token) - jax.nn.logsumexp(logits, -1)
+        stopped = jnp.isin(token, jnp.array(stops, jnp.int32)) & (now.time < now.lengths)
+        return now._replace(
+            time=now.time + 1,
+            tokens=now.tokens.at[now.time].set(token),
+            log_probs=now.log_probs.at[now.time].set(log_prob),
+            lengths=jnp.where(stopped, now.time + 1, now.lengths),
+        )
+
+    def go_on(now: _Progress) -> _Progress:
+        last = now.time - 1
+        states, cache = decoder.extend(prompts, seen, now.cache, now.tokens[last], last)
+        return choose(states, now._replace(cache=cache))
+
+    states, seen = decoder.read(prompts, jnp.zeros((*limits.shape, 0), jnp.int32))
+    count, members = limits.shape
+    blank, cache = (
+        jnp.zeros((length, count, members), jnp.float32),
+        decoder.empty_cache(count, members, length),
+    )
+    start = _Progress(jnp.int32(0), cache, blank.astype(jnp.int32), blank, limits)
+    first = choose(states[:, :, 0], start)
+    end = jax.lax.while_loop(lambda now: now.time < now.lengths.max(), go_on, first)
+    return (
+        end.tokens.reshape(length, -1).T,
+        end.log_probs.reshape(length, -1).T,
+        end.lengths.ravel(),
+    )
+
+
+def sample(
+    policy: Policy,
+    prompts: np.ndarray,
+    limits: Sequence[int],
+    key: Array,
+    length: int,
+    stops: tuple[int, ...],
+    greedy: bool = False,
+) -> list[Drawn]:
+    """One reply for each limit, none longer than `length`. `[N, P]` prompts share them evenly."""
+    most = np.array(limits, np.int32).reshape(len(prompts), -1)
+    drawn = jax.device_get(_sample(policy, prompts, most, key, length, stops, greedy))
+    return [Drawn(x[:n].tolist(), p[:n].tolist()) for x, p, n in zip(*drawn, strict=True)]
+
+
+def stop_tokens(policy: Policy, more: Sequence[str]) -> tuple[int, ...]:
+    """The model's own, and these."""
+    chat = model_of(policy).chat
+    for text in more:
+        if len(chat.encode(text)) != 1:
+            raise UsageError(f"stop={text!r} must be one token, but is {len(chat.encode(text))}.")
+    return (*chat.stop_tokens, *(chat.encode(text)[0] for text in more))
+
+
+def text_of(policy: Policy, tokens: Sequence[int]) -> str:
+    """A reply's text, without the token by which the model ends its turn."""
+    chat = model_of(policy).chat
+    return chat.decode(tokens[:-1] if tokens and tokens[-1] in chat.stop_tokens else tokens)
+
+
+@checked()
+def generate(
+    policy: Policy,
+    prompts: Sequence[Prompt],
+    key: Array | None = None,
+    *,
+    max_tokens: Count = 256,
+    temperature: Temperature = 1.0,
+    top_k: Count | None = None,
+    top_p: TopP | None = None,
+    stop: tuple[str, ...] = (),
+    batch_size: Count = 32,
+) -> list[str]:
+    """A reply to each prompt, a user's text or a list of messages. Greedy without a key."""
+    if isinstance(prompts, str):
+        raise UsageError("prompts must be a list: put the one prompt in brackets.")
+    policy = configured(policy, sampling=Sampling(temperature, top_k, top_p))
+    openings = [model_of(policy).chat.opening(prompt) for prompt in prompts]
+    stops, replies = stop_tokens(policy, stop), []
+    for first in range(0, len(openings), batch_size):
+        own_key = jax.random.fold_in(jax.random.key(0) if key is None else key, first)
+        padded = left_padded(openings[first : first + batch_size])
+        limits = [max_tokens] * len(padded)
+        replies += sample(policy, padded, limits, own_key, max_tokens, stops, key is None)
+    return [text_of(policy, reply.tokens) for reply in replies]

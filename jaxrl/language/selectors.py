@@ -1,0 +1,189 @@
+"""Which tasks come next. `select` and `feedback` are pure, and may be jitted."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxrl.core.errors import UsageError
+from jaxrl.core.settings import Fraction, NonNegative, Positive, checked
+from jaxrl.core.struct import PyTree, Struct
+from jaxrl.language.tables import column_key
+from jaxrl.language.tasks import Task
+
+__all__ = ["Selector", "by_difficulty", "easy_to_hard", "random", "sequential", "shuffle"]
+
+
+class Selector(Struct):
+    """Its state is a pytree of arrays, which a run keeps in its checkpoints."""
+
+    def init(self, tasks: Sequence[Task], key: Array) -> PyTree:
+        raise NotImplementedError
+
+    def select(self, state: PyTree, key: Array, count: int) -> tuple[PyTree, Array]:
+        """`[count]` indices of tasks."""
+        raise NotImplementedError
+
+    def feedback(self, state: PyTree, indices: Array, pass_rates: Array) -> PyTree:
+        """Hear how well the model did on some tasks, from 0 to 1."""
+        return state
+
+
+def _features(tasks: Sequence[Task], columns: Sequence[str]) -> np.ndarray:
+    def number(task: Task, column: str) -> float:
+        try:
+            value = float(task.row[column_key(column)])
+        except (KeyError, TypeError, ValueError):
+            value = math.nan
+        if not math.isfinite(value):
+            raise UsageError(f"{task.place}: The selector needs a number in the column {column!r}.")
+        return value
+
+    return np.array([[number(task, column) for task in tasks] for column in columns])
+
+
+class Place(NamedTuple):
+    order: Array
+    position: Array
+
+
+class Cycle(Selector):
+    """Every task once an epoch."""
+
+    columns: tuple[str, ...] = ()
+    shuffled: bool = False
+
+    def init(self, tasks: Sequence[Task], key: Array) -> Place:
+        order = np.arange(len(tasks))
+        if self.columns:
+            order = np.lexsort(-_features(tasks, self.columns)[::-1])
+        return Place(self._reordered(jnp.asarray(order, jnp.int32), key), jnp.zeros((), jnp.int32))
+
+    def select(self, state: Place, key: Array, count: int) -> tuple[Place, Array]:
+        size = len(state.order)
+        later = [self._reordered(state.order, k) for k in jax.random.split(key, count // size + 1)]
+        epochs, end = jnp.stack([state.order, *later]), state.position + count
+        indices = epochs.ravel()[state.position + jnp.arange(count)]
+        return Place(epochs[end // size], end % size), indices
+
+    def _reordered(self, order: Array, key: Array) -> Array:
+        return jax.random.permutation(key, order) if self.shuffled else order
+
+
+def sequential() -> Selector:
+    """In the file's order, and then again."""
+    return Cycle()
+
+
+def shuffle() -> Selector:
+    """In a new order each epoch."""
+    return Cycle(shuffled=True)
+
+
+@checked()
+def easy_to_hard(columns: tuple[str, ...]) -> Selector:
+    """By descending numbers in these columns, such as pass rates; the first decides first."""
+    return Cycle(columns)
+
+
+def _best(scores: Array, count: int) -> Array:
+    """The highest; with repeats only if there are too few."""
+    return jnp.resize(jax.lax.top_k(scores, min(count, len(scores)))[1], (count,))
+
+
+class Random(Selector):
+    def init(self, tasks: Sequence[Task], key: Array) -> Array:
+        return jnp.zeros(len(tasks), jnp.float32)
+
+    def select(self, state: Array, key: Array, count: int) -> tuple[Array, Array]:
+        return state, _best(state + jax.random.gumbel(key, state.shape), count)
+
+
+def random() -> Selector:
+    """Each batch by itself, without replacement."""
+    return Random()
+
+
+class Beliefs(NamedTuple):
+    weak: Array
+    strong: Array
+    passes: Array  # α
+    failures: Array  # β
+    ability: Array  # from 0, as the weak model, to 1, as the strong one; NaN before any feedback
+    trust: Array  # ρ
+
+
+class Difficulty(Selector):
+    weak: str | None = None
+    strong: str | None = None
+    target: Fraction = 0.5
+    temperature: NonNegative = 1.0
+    sample: bool = False
+    evidence: Positive = 16.0
+    forgetting: Fraction = 0.2
+    trust: Fraction = 0.2
+    adapt_trust: bool = False
+
+    def init(self, tasks: Sequence[Task], key: Array) -> Beliefs:
+        ones, trust = jnp.ones(len(tasks), jnp.float32), jnp.float32(self.trust)
+        if (self.weak is None) != (self.strong is None):
+            raise UsageError("Give the selector both of the columns weak and strong, or neither.")
+        if self.weak is None or self.strong is None:
+            return Beliefs(0 * ones, ones, ones, ones, jnp.float32(math.nan), 0 * trust)
+        weak, strong = jnp.asarray(_features(tasks, [self.weak, self.strong]), jnp.float32)
+        return Beliefs(weak, strong, ones, ones, jnp.float32(math.nan), trust)
+
+    def select(self, state: Beliefs, key: Array, count: int) -> tuple[Beliefs, Array]:
+        belief_key, choice_key = jax.random.split(key)
+        rate = state.passes / (state.passes + state.failures)
+        if self.sample:
+            rate = jax.random.beta(belief_key, state.passes, state.failures)
+        noise = self.temperature * jax.random.gumbel(choice_key, rate.shape)
+        return state, _best(noise - jnp.abs(self.target - rate), count)
+
+    def feedback(self, state: Beliefs, indices: Array, pass_rates: Array) -> Beliefs:
+        weak, span = state.weak, state.strong - state.weak
+        shown = (pass_rates.mean() - weak[indices].mean()) / (span[indices].mean() + 1e-6)
+        ability = jnp.where(jnp.isnan(state.ability), shown, 0.9 * state.ability + 0.1 * shown)
+        guess, trust = jnp.clip(weak + ability * span, 0, 1), state.trust
+        if self.adapt_trust:
+            trust /= 1 + (jnp.abs(guess[indices] - pass_rates).mean() >= 0.25)
+        guess = guess.at[indices].set(pass_rates)
+        weight = self.evidence * jnp.full_like(guess, trust).at[indices].set(1)
+        passes, failures = (
+            (1 - self.forgetting) * count + self.forgetting + weight * share
+            for count, share in ((state.passes, guess), (state.failures, 1 - guess))
+        )
+        return state._replace(passes=passes, failures=failures, ability=ability, trust=trust)
+
+
+@checked()
+def by_difficulty(
+    weak: str | None = None,
+    strong: str | None = None,
+    *,
+    target: Fraction = 0.5,
+    temperature: NonNegative = 1.0,
+    sample: bool = False,
+    evidence: Positive = 16.0,
+    forgetting: Fraction = 0.2,
+    trust: Fraction = 0.2,
+    adapt_trust: bool = False,
+) -> Selector:
+    """Favour the tasks whose pass rate is believed to be near `target` (Shen et al. 2025, BOTS).
+
+    Args:
+        weak, strong: columns with two other models' pass rates, from which those of the tasks that
+            were not tried are guessed. Without them, only a task's own results count.
+        temperature: of the softmax over minus the distance from `target`. At 0 the nearest win.
+        sample: take a draw from each task's Beta belief, rather than its mean.
+        evidence, forgetting: the counts that one result adds; the share lost at each feedback.
+        trust: a guess's weight beside a result. `adapt_trust` halves it after poor guesses.
+    """
+    return Difficulty(
+        weak, strong, target, temperature, sample, evidence, forgetting, trust, adapt_trust
+    )

@@ -1,0 +1,292 @@
+"""Where a learner's episodes come from: playing tasks, or reading examples."""
+
+import abc
+import dataclasses
+import itertools
+import logging
+import typing
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxrl.core.errors import UsageError
+from jaxrl.core.policy import Policy
+from jaxrl.core.settings import Count, coerce
+from jaxrl.core.struct import PyTree
+from jaxrl.language import selectors
+from jaxrl.language.chat import Chat, Message
+from jaxrl.language.conversations import Limits, Start, play, require_some_success
+from jaxrl.language.episodes import Episode, Group, Turn
+from jaxrl.language.rewards import Reward
+from jaxrl.language.selectors import Selector
+from jaxrl.language.tasks import Task, blaming
+from jaxrl.language.text_env import SingleTurn, TextEnv
+
+Overlong = Literal["drop", "cut"]
+Item = TypeVar("Item")
+_log = logging.getLogger("jaxrl")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class TaskSet:
+    """Tasks, with how they are played and chosen.
+
+    Attributes:
+        reward: for a single turn: one reward, or several that are added up.
+        env: in place of `reward`, for anything else.
+        selector: by default a new shuffle each epoch.
+        prefix: text that every first reply begins with.
+        max_prompt_tokens, overlong: a longer prompt is dropped, or cut to its end. Either way it is
+            counted. So is an example's reply that is too long, but that keeps its start.
+        all_turns: in an example, learn every reply of the assistant's, and not only the last.
+    """
+
+    tasks: Sequence[Task]
+    reward: Reward | Sequence[Reward] | None = None
+    _: dataclasses.KW_ONLY
+    env: TextEnv | None = None
+    selector: Selector = dataclasses.field(default_factory=selectors.shuffle)
+    prefix: str = ""
+    max_prompt_tokens: Count = 1024
+    overlong: Overlong = "drop"
+    all_turns: bool = False
+
+    def __post_init__(self) -> None:
+        for name, kind in typing.get_type_hints(TaskSet, include_extras=True).items():
+            if name not in ("tasks", "reward", "_"):
+                coerce(name, getattr(self, name), kind)
+        if not self.tasks or not all(isinstance(task, Task) for task in self.tasks):
+            raise UsageError("A TaskSet needs a list of tasks, such as language.read_tasks gives.")
+        if self.reward is not None and self.env is not None:
+            raise UsageError("An env gives its own rewards: drop either reward or env.")
+
+
+def as_sets(tasks: TaskSet | Sequence[TaskSet]) -> Sequence[TaskSet]:
+    sets = [tasks] if isinstance(tasks, TaskSet) else tasks
+    if not sets or not all(isinstance(own, TaskSet) for own in sets):
+        raise UsageError("tasks must be a TaskSet, or a list of them: TaskSet(tasks, reward).")
+    return sets
+
+
+def _fitted(
+    own: TaskSet, build: Callable[[Task], tuple[Item, bool]]
+) -> tuple[list[Task], list[Item], int]:
+    """The tasks that stay, what `build` makes of each, and the number that it found too long."""
+    tasks, items, overlong = [], [], 0
+    for task in own.tasks:
+        with blaming(task.place):
+            item, too_long = build(task)
+        overlong += too_long
+        if not too_long or own.overlong == "cut":
+            tasks.append(task)
+            items.append(item)
+    advice = "Raise max_prompt_tokens or, for examples, rollout_length."
+    if not tasks:
+        raise UsageError(f"All {overlong:,} tasks are too long. {advice}")
+    if overlong:
+        fate = "cut" if own.overlong == "cut" else "dropped"
+        _log.warning(
+            "%d of %d tasks are too long, and were %s. %s", overlong, len(own.tasks), fate, advice
+        )
+    return tasks, items, overlong
+
+
+class Choices(NamedTuple):
+    mixer: PyTree
+    selectors: tuple[PyTree, ...]
+
+
+_select = jax.jit(lambda selector, *inputs: selector.select(*inputs), static_argnums=3)
+_MIXER = selectors.shuffle()
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Source(abc.ABC):
+    """Several sets of tasks, mixed by their sizes, each with its own selector."""
+
+    tasks: Sequence[Sequence[Task]]
+    selectors: Sequence[Selector]
+    overlong: int
+    longest_prompt: int
+    group_size: int
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.tasks))
+
+    def init(self, key: Array) -> Choices:
+        mixer_key, *keys = jax.random.split(key, 1 + len(self.tasks))
+        own = zip(self.selectors, self.tasks, keys, strict=True)
+        everything = [task for tasks in self.tasks for task in tasks]
+        return Choices(_MIXER.init(everything, mixer_key), tuple(s.init(x, k) for s, x, k in own))
+
+    def choose(
+        self, state: Choices, key: Array, count: int
+    ) -> tuple[Choices, list[tuple[int, int]]]:
+        """Each task as its set's number and its own."""
+        mixer_key, *keys = jax.random.split(key, 1 + len(self.tasks))
+        mixer, places = _select(_MIXER, state.mixer, mixer_key, count)
+        sets = np.searchsorted(np.cumsum([len(tasks) for tasks in self.tasks]), places, "right")
+        states, chosen = list(state.selectors), []
+        for number, share in enumerate(np.bincount(sets).tolist()):
+            if share:
+                states[number], indices = _select(
+                    self.selectors[number], states[number], keys[number], share
+                )
+                chosen += [(number, index) for index in indices.tolist()]
+        return Choices(mixer, tuple(states)), chosen
+
+    @abc.abstractmethod
+    def draw(
+        self, state: Choices, key: Array, count: int, policy: Policy, greedy_return: bool = False
+    ) -> tuple[Choices, list[Group]]:
+        """`count` groups."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Rollouts(Source):
+    starts: Sequence[Sequence[Start]]
+    limits: Limits
+
+    @staticmethod
+    def of(chat: Chat, sets: Sequence[TaskSet], group_size: int, limits: Limits) -> "Rollouts":
+        tasks, starts, overlong = zip(*(_starts(chat, own) for own in sets), strict=True)
+        longest = max(len(start.prompt) for own in starts for start in own)
+        limits = dataclasses.replace(limits, prompt=longest)
+        choosers = [own.selector for own in sets]
+        return Rollouts(tasks, choosers, sum(overlong), longest, group_size, starts, limits)
+
+    def draw(
+        self, state: Choices, key: Array, count: int, policy: Policy, greedy_return: bool = False
+    ) -> tuple[Choices, list[Group]]:
+        choice_key, play_key = jax.random.split(key)
+        state, chosen = self.choose(state, choice_key, count)
+        starts = [self.starts[number][index] for number, index in chosen]
+        groups = play(policy, starts, self.group_size, self.limits, play_key)
+        require_some_success(groups)
+        if greedy_return:
+            for group, (best,) in zip(
+                groups, play(policy, starts, 1, self.limits, play_key, True), strict=True
+            ):
+                for episode in group:
+                    episode.greedy_return, episode.error = best.reward, episode.error or best.error
+        return self._told(state, chosen, groups), groups
+
+    def _told(self, state: Choices, chosen: list[tuple[int, int]], groups: list[Group]) -> Choices:
+        """Give each selector its tasks' pass rates: the mean `accuracy`, or else reward."""
+        heard: list[dict[int, float]] = [{} for _ in self.tasks]
+        for (number, index), group in zip(chosen, groups, strict=True):
+            if scores := [e.figures.get("accuracy", e.reward) for e in group if e.error is None]:
+                heard[number][index] = min(max(sum(scores) / len(scores), 0), 1)
+        states = [
+            selector.feedback(
+                own, jnp.int32(np.array(list(rates))), jnp.float32(np.array(list(rates.values())))
+            )
+            if rates
+            else own
+            for selector, own, rates in zip(self.selectors, state.selectors, heard, strict=True)
+        ]
+        return state._replace(selectors=tuple(states))
+
+
+def _starts(chat: Chat, own: TaskSet) -> tuple[list[Task], list[Start], int]:
+    if own.env is None and own.reward is None:
+        raise UsageError("These tasks need a reward, such as reward=accuracy, or an env.")
+    env = own.env or SingleTurn(own.reward or ())
+
+    def start(task: Task) -> tuple[Start, bool]:
+        tokens = chat.opening(env.reset(task)[1], env.tools(task), own.prefix)
+        if not tokens:
+            raise UsageError("The prompt has no tokens.")
+        return Start(env, task, tokens[-own.max_prompt_tokens :]), len(
+            tokens
+        ) > own.max_prompt_tokens
+
+    return _fitted(own, start)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Examples(Source):
+    groups: Sequence[Sequence[Group]]
+
+    @staticmethod
+    def of(chat: Chat, sets: Sequence[TaskSet], length: int, pairs: bool = False) -> "Examples":
+        """Each task's chosen reply, with reward 1; with `pairs`, then its rejected one, with 0."""
+
+        def fitted(own: TaskSet) -> tuple[list[Task], list[Group], int]:
+            return _fitted(own, lambda task: _example(chat, own, task, length, pairs))
+
+        tasks, groups, overlong = zip(*map(fitted, sets), strict=True)
+        longest = max(len(group[0].turns[0].told) for own in groups for group in own)
+        return Examples(
+            tasks, [own.selector for own in sets], sum(overlong), longest, 1 + pairs, groups
+        )
+
+    @staticmethod
+    def stored(groups: Sequence[Group], vocabulary: int, length: int) -> "Examples":
+        """Collected groups, in the order in which they were played."""
+        for group in groups:
+            prompt = group[0].turns[0].told
+            if len(group) != len(groups[0]) or any(e.turns[0].told != prompt for e in group):
+                raise UsageError(
+                    f"The group for {group[0].task} has another size, or mixed prompts."
+                )
+            if max(token for e in group for token in (*prompt, *e.tokens)) >= vocabulary:
+                raise UsageError("The experience is from a model with a larger vocabulary.")
+            if (longest := max(len(episode.tokens) for episode in group)) > length:
+                raise UsageError(f"An episode has {longest} tokens: raise rollout_length to that.")
+        tasks = [Task(place=group[0].task) for group in groups]
+        longest = max(len(group[0].turns[0].told) for group in groups)
+        return Examples([tasks], [selectors.sequential()], 0, longest, len(groups[0]), [groups])
+
+    def draw(
+        self, state: Choices, key: Array, count: int, policy: Policy, greedy_return: bool = False
+    ) -> tuple[Choices, list[Group]]:
+        state, chosen = self.choose(state, key, count)
+        return state, [self.groups[number][index] for number, index in chosen]
+
+
+def _example(chat: Chat, own: TaskSet, task: Task, length: int, pairs: bool) -> tuple[Group, bool]:
+    if pairs and not (task.chosen and task.rejected):
+        raise UsageError("A preference needs the columns chosen and rejected.")
+    if task.text is not None:
+        tokens = [*chat.raw(task.text), *chat.stop_tokens[:1]]
+        conversations = [[Turn(tokens[:1], tokens[1:], [])]]
+    else:
+        sides = [task.chosen, task.rejected][: 1 + pairs]
+        conversations = [_turns(chat, own, task, side) for side in sides]
+    group, too_long = [], False
+    for side, turns in enumerate(conversations):
+        whole = Episode(turns)
+        too_long |= len(turns[0].told) > own.max_prompt_tokens or len(whole.tokens) > length
+        kept: list[Turn] = []
+        room = length + len(turns[0].told)
+        for turn in turns:
+            room -= len(turn.told)
+            if reply := turn.reply[: max(room, 0)]:
+                told = turn.told if kept else turn.told[-own.max_prompt_tokens :]
+                kept.append(Turn(told, reply, [0.0] * len(reply)))
+            room -= len(turn.reply)
+        if not kept or not kept[0].told:
+            raise UsageError("There is nothing to learn: the prompt or the reply has no tokens.")
+        kept[-1].reward = 1.0 - side
+        group.append(Episode(kept, task.place))
+    return group, too_long
+
+
+def _turns(chat: Chat, own: TaskSet, task: Task, following: Sequence[Message]) -> list[Turn]:
+    messages = [*task.messages, *following]
+    earliest = 1 if own.all_turns else len(task.messages)
+    learned = [n for n in range(earliest, len(messages)) if messages[n]["role"] == "assistant"]
+    if not following or not learned:
+        raise UsageError("There is no reply to learn. Name its column: tasks.answer=NAME.")
+    opening = chat.opening(messages[: learned[0]], task.tools)
+    turns = [Turn(opening, chat.reply(messages[learned[0]]), [])]
+    for before, now in itertools.pairwise(learned):
+        told = chat.between(turns[-1].reply[-1], messages[before + 1 : now])
+        turns.append(Turn(told, chat.reply(messages[now]), []))
+    return turns

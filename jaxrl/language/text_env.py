@@ -1,0 +1,181 @@
+"""Envs whose actions are whole replies. They are plain Python, and run on the host."""
+
+import inspect
+import json
+import re
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from jaxrl.core.errors import UsageError
+from jaxrl.language.chat import Message, Prompt, Tools
+from jaxrl.language.rewards import GroupReward, Parts, Reply, Reward, parse_calls
+from jaxrl.language.tasks import Task
+
+_JSON_TYPES = {int: "integer", float: "number", bool: "boolean", list: "array", dict: "object"}
+
+
+class TextStep(NamedTuple):
+    """What one reply led to.
+
+    Attributes:
+        obs: what the model is told next, as a user's text or as messages. None ends the episode.
+        reward: a number, or named parts that are added up and logged one by one.
+        info: further numbers to log, which count at the episode's last step.
+    """
+
+    obs: Prompt | None
+    reward: Parts = 0.0
+    info: Mapping[str, float] = {}
+
+
+class TextEnv:
+    """Subclass this, and write `reset` and `step`. If `step` raises, its episode is dropped.
+
+    `reset` must give the same prompt for a task each time: draw from `task.seed`.
+    """
+
+    max_turns: int = 1
+
+    def reset(self, task: Task) -> tuple[Any, Prompt]:
+        """The state, and the first prompt."""
+        raise NotImplementedError(f"{type(self).__name__} does not define reset(task).")
+
+    def step(self, state: Any, reply: Reply) -> tuple[Any, TextStep]:
+        raise NotImplementedError(f"{type(self).__name__} does not define step(state, reply).")
+
+    def tools(self, task: Task) -> Tools:
+        """JSON schemas, for the chat template."""
+        return task.tools
+
+    def step_group(
+        self, states: Sequence[Any], replies: Sequence[Reply]
+    ) -> Sequence[tuple[Any, TextStep] | Exception]:
+        """Step the episodes of one task that are under way. Override it to do so at once."""
+        return [_attempt(self.step, *pair) for pair in zip(states, replies, strict=True)]
+
+
+def _attempt(function: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
+    try:
+        return function(*arguments, **named)
+    except Exception as error:  # the user's code, on whatever a model wrote
+        return error
+
+
+def named_parts(parts: Parts, name: str = "reward") -> dict[str, float]:
+    named = parts if isinstance(parts, Mapping) else {name: parts}
+    return {str(name): float(value) for name, value in named.items()}
+
+
+def _scored(
+    rewards: Sequence[Reward], replies: Sequence[Reply]
+) -> list[dict[str, float] | Exception]:
+    """Each reply's parts from all the rewards, or the first failure."""
+
+    def add_up(results: Sequence[Parts | Exception]) -> dict[str, float]:
+        total: dict[str, float] = {}
+        for reward, result in zip(rewards, results, strict=True):
+            if isinstance(result, Exception):
+                raise result
+            label = getattr(reward, "__name__", "")
+            for name, value in named_parts(
+                result, label if label.isidentifier() else "reward"
+            ).items():
+                total[name] = total.get(name, 0.0) + value
+        return total
+
+    def results_of(reward: Reward) -> Sequence[Parts | Exception]:
+        if not isinstance(reward, GroupReward):
+            return [_attempt(reward, reply) for reply in replies]
+        results = _attempt(reward.score, replies)
+        return [results] * len(replies) if isinstance(results, Exception) else results
+
+    return [_attempt(add_up, results) for results in zip(*map(results_of, rewards), strict=True)]
+
+
+class SingleTurn(TextEnv):
+    """The task's prompt, one reply, and the sum of some rewards."""
+
+    def __init__(self, reward: Reward | Sequence[Reward]) -> None:
+        self.rewards = list(reward) if isinstance(reward, Sequence) else [reward]
+        if not self.rewards or not all(
+            callable(x) or isinstance(x, GroupReward) for x in self.rewards
+        ):
+            raise UsageError(f"reward={reward!r} must be a function of a Reply, or a list of them.")
+
+    def reset(self, task: Task) -> tuple[Any, Prompt]:
+        if not task.messages:
+            raise UsageError("There is no prompt. Name its column: tasks.prompt=NAME.")
+        for reward in self.rewards:
+            getattr(reward, "check", bool)(task)
+        return None, task.messages
+
+    def step_group(
+        self, states: Sequence[Any], replies: Sequence[Reply]
+    ) -> Sequence[tuple[Any, TextStep] | Exception]:
+        scored = _scored(self.rewards, replies)
+        return [x if isinstance(x, Exception) else (None, TextStep(None, x)) for x in scored]
+
+
+class ToolUse(SingleTurn):
+    """The model may call these functions; its first reply without a call earns the reward.
+
+    A call is `<tool_call>{"name": …, "arguments": {…}}</tool_call>`. Arguments arrive as JSON
+    values that the model chose, so a function must treat them as untrusted. Its result, or its
+    error, goes back as a `tool` message.
+    """
+
+    def __init__(
+        self,
+        functions: Sequence[Callable[..., Any]],
+        reward: Reward | Sequence[Reward],
+        max_turns: int = 5,
+    ) -> None:
+        super().__init__(reward)
+        self.functions, self.max_turns = {f.__name__: f for f in functions}, max_turns
+
+    def tools(self, task: Task) -> Tools:
+        return task.tools or [_schema(function) for function in self.functions.values()]
+
+    def step_group(
+        self, states: Sequence[Any], replies: Sequence[Reply]
+    ) -> Sequence[tuple[Any, TextStep] | Exception]:
+        blocks = [re.split("<tool_call>", reply.text)[1:] for reply in replies]
+        final = [reply for reply, calls in zip(replies, blocks, strict=True) if not calls]
+        ended = iter(super().step_group(states, final) if final else ())
+        return [
+            (None, TextStep(self._results(calls))) if calls else next(ended) for calls in blocks
+        ]
+
+    def _results(self, blocks: Sequence[str]) -> list[Message]:
+        results = []
+        for block in blocks:
+            calls = parse_calls(block.partition("</tool_call>")[0])
+            results += (
+                [self._call(*call) for call in calls] if calls else ["Error: not a JSON call."]
+            )
+        return [{"role": "tool", "content": result} for result in results]
+
+    def _call(self, name: str, arguments: dict[str, Any]) -> str:
+        if name not in self.functions:
+            return f"Error: the tools are {', '.join(self.functions)}."
+        result = _attempt(lambda: self.functions[name](**arguments))
+        if isinstance(result, Exception):
+            return f"Error: {result}"
+        return result if isinstance(result, str) else json.dumps(result, default=str)
+
+
+def _schema(function: Callable[..., Any]) -> dict[str, Any]:
+    hints, parameters = typing.get_type_hints(function), inspect.signature(function).parameters
+    kinds = {
+        name: typing.get_origin(hints.get(name)) or hints.get(name, str) for name in parameters
+    }
+    arguments = {
+        "type": "object",
+        "properties": {
+            name: {"type": _JSON_TYPES.get(kind, "string")} for name, kind in kinds.items()
+        },
+        "required": [name for name, each in parameters.items() if each.default is each.empty],
+    }
+    described = {"name": function.__name__, "description": inspect.getdoc(function) or ""}
+    return {"type": "function", "function": described | {"parameters": arguments}}

@@ -1,0 +1,96 @@
+"""The settings of a run that trains a language model, which is one that names a `model`."""
+
+import inspect
+import math
+import os
+from collections.abc import Callable
+from typing import Any, Literal
+
+from jaxrl import language
+from jaxrl.core.errors import UsageError, unknown_name
+from jaxrl.core.settings import Count, Whole, coerce
+from jaxrl.runs.config import Config, section, whole_paths, without_replaced
+from jaxrl.runs.options import OPTIONS, Options
+
+LEARNERS = ("grpo", "ppo", "sft", "dpo")
+Mode = Literal["train", "collect", "learn", "evaluate"]
+
+# What describes a set of tasks: at the top level, or under `sets.<name>` for one of several.
+SET_PARTS = ("tasks", "eval_tasks", "reward", "env", "selector")
+_FILES = (
+    "model",
+    "tasks",
+    "eval_tasks",
+    "expert",
+    "experience",
+    "objective.teacher",
+    "reward.model",
+)
+_NESTED = (*SET_PARTS, "sets", "model", "objective", "optimizer", "buffer", "expert")
+_OWN = {"mode": "train", "eval_samples": 1, "samples_logged": 4, "model.dtype": "bfloat16"}
+_UNUSED_OPTIONS = ("eval_steps", "log_every")
+
+
+def recipe(learner: Any) -> Callable[..., Any]:
+
+    if learner not in LEARNERS:
+        raise unknown_name("learner for a language model", learner, LEARNERS)
+    return getattr(language, learner)
+
+
+def parameters(learner: Any) -> dict[str, Any]:
+    """A learner's settings and their defaults. Objects, which a config gives by name, are None."""
+    own = list(inspect.signature(recipe(learner)).parameters.values())[2:]
+    return {each.name: None if each.name in _NESTED else each.default for each in own}
+
+
+def defaults(learner: Any) -> Config:
+    return parameters(learner) | _OWN | OPTIONS
+
+
+def resolve(layers: list[Config]) -> Config:
+    """Merge layers over the defaults. Later layers win."""
+    asked = {name: value for layer in layers for name, value in layer.items()}
+    config = {"learner": asked.get("learner"), "model": asked["model"]} | defaults(
+        asked.get("learner")
+    )
+    known = [*config, *_NESTED, "experience", "format", "checksum"]
+    for name, value in asked.items():
+        if name not in known and not name.startswith(tuple(f"{part}." for part in _NESTED)):
+            raise unknown_name(f"{config['learner']} setting", name, known)
+        if name in _UNUSED_OPTIONS and value is not None:
+            raise UsageError(
+                f"{name} does not apply to a language model, which logs each iteration."
+            )
+    long_forms = vars(recipe(config["learner"]))["long_forms"]
+    for layer in layers:
+        replaced = {x for long, short in long_forms.items() if layer.get(long) for x in short}
+        replaced |= {"steps"} if layer.get("iterations") else set()
+        config = {
+            k: v for k, v in without_replaced(config, layer).items() if k not in replaced
+        } | layer
+    if (iterations := config.pop("iterations", None)) is not None:
+        if config.get("steps") is not None:
+            raise UsageError("Give either steps or iterations.")
+        sizes = {"iterations": iterations} | {x: config[x] for x in ("num_envs", "rollout_length")}
+        config["steps"] = math.prod(coerce(name, size, Count) for name, size in sizes.items())
+    config.pop("format", None)
+    Options.of(config)
+    for name, kind in (("mode", Mode), ("eval_samples", Count), ("samples_logged", Whole)):
+        config[name] = coerce(name, config[name], kind)
+    files = [name for name in config if name.endswith(_FILES)]
+    config |= whole_paths(config, files)
+    config["model"] = os.fspath(coerce("model", config["model"], str | os.PathLike))
+    return config
+
+
+def task_sets(config: Config) -> list[Config]:
+    """The settings of each set, with those at the top level as its defaults."""
+    shared = {k: v for k, v in config.items() if k.partition(".")[0] in SET_PARTS}
+    names = dict.fromkeys(name.partition(".")[0] for name in section(config, "sets"))
+    sets = [section(config, f"sets.{name}") for name in names]
+    for name, own in zip(names, sets, strict=True):
+        for part in (setting.partition(".")[0] for setting in own or [name]):
+            if part not in SET_PARTS:
+                raise unknown_name(f"setting of the set {name}", part, SET_PARTS)
+    return [without_replaced(shared, own) | own for own in sets] or [shared]
