@@ -28,12 +28,21 @@ def reference():
 
 
 @pytest.fixture(scope="session")
-def traces():
-    """The folder of real SWF logs, which are not the project's to ship."""
-    data = Path(__file__).parents[1] / os.environ.get("JAXRL_TEST_DATA", "../shared/data")
-    if not (data / "swf").is_dir():
-        pytest.skip(f"No real traces in {data / 'swf'}. Set JAXRL_TEST_DATA to its parent.")
-    return data / "swf"
+def data():
+    """Gives a folder of real data, which is not the project's to ship."""
+    root = Path(__file__).parents[1] / os.environ.get("JAXRL_TEST_DATA", "../shared/data")
+
+    def folder(name):
+        if not (root / name).is_dir():
+            pytest.skip(f"No real data in {root / name}. Set JAXRL_TEST_DATA to its parent.")
+        return root / name
+
+    return folder
+
+
+@pytest.fixture(scope="session")
+def traces(data):
+    return data("swf")
 
 
 @pytest.fixture

@@ -95,6 +95,8 @@ def grpo(
         objective = obj.chain(obj.rescore(), objective)
     groups = num_envs // source.group_size
     expert_groups = math.ceil(round(expert_share * groups, 6)) if expert else 0
+    if objective.counts("expert") and not expert:
+        raise UsageError("This objective needs expert examples, as in expert=solutions.jsonl.")
     if expert and (expert_groups >= groups or not objective.counts("expert")):
         raise UsageError(
             "expert needs objective=mix or chord, and a share that leaves a group to play."
