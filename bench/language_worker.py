@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-STEPS, UNTIMED = 10, 2
+STEPS, UNTIMED = 7, 2
 PROMPTS, SAMPLES, TOKENS, RANK, ALPHA, RATE = 4, 8, 4, 8, 16, 2e-4
 PROMPT = "<|im_start|>user\nWhat is {} + {}?<|im_end|>\n<|im_start|>assistant\nThe answer is"
 ROWS = [

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 import jaxrl
 from jaxrl import Step, agents, spaces
@@ -139,6 +140,11 @@ class Walk(jaxrl.Env):
         truncated = (count >= self.length) & (not self.endless)
         info = {"count": count, "position": position[0]}
         return (position, count), Step(position, -1.0, False, truncated, info)
+
+
+def quick_only(cases, *quick):
+    """The cases as parameters, all slow but these."""
+    return [pytest.param(case, marks=[] if case in quick else pytest.mark.slow) for case in cases]
 
 
 def always(action):

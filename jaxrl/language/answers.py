@@ -76,8 +76,16 @@ def as_number(text: str) -> Fraction | None:
 
 
 def numbers_in(text: str) -> list[Fraction | None]:
-    text = re.sub(r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}", r"\1/\2", text.replace("−", "-"))
+    text = re.sub(
+        r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}", r"\1/\2", text.replace("−", "-").replace("\\$", "$")
+    )
     return [as_number(found) for found in _NUMBER.findall(text.replace("{,}", ","))]
+
+
+def lone_number(marked: str) -> list[Fraction | None]:
+    """The number in the likes of `18 dollars` or `x = 5`, but none from a formula."""
+    found = numbers_in(marked.replace("\\!", ""))
+    return found if len(found) == 1 and not re.search(r"[\\^√π!]", normalized(marked)) else []
 
 
 def same(given: str, truth: str) -> bool:

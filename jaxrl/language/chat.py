@@ -25,7 +25,9 @@ def as_messages(prompt: Prompt) -> list[Message]:
 class Chat:
     """Without a template, as for a base model, messages are joined as plain text."""
 
-    def __init__(self, repository: Repository, template: str | None = None) -> None:
+    def __init__(
+        self, repository: Repository, template: str | None = None, thinking: bool | None = None
+    ) -> None:
         tokenizers = import_extra("tokenizers", "language")
         try:
             tokenizer = tokenizers.Tokenizer.from_file(str(repository.folder / "tokenizer.json"))
@@ -40,6 +42,7 @@ class Chat:
             for name, token in settings.items()
             if name.endswith("_token") and isinstance(token, str | dict)
         }
+        self._options = self._special | ({} if thinking is None else {"enable_thinking": thinking})
         self.template = template or _own_template(repository, settings)
         self._compiled = None if self.template is None else _compile(self.template)
         ends = [self._tokenizer.token_to_id(self._special.get("eos_token", ""))]
@@ -69,7 +72,7 @@ class Chat:
             return "\n".join(message.get("content") or "" for message in messages)
         try:
             return self._compiled.render(
-                messages=list(messages), tools=tools, add_generation_prompt=ask, **self._special
+                messages=list(messages), tools=tools, add_generation_prompt=ask, **self._options
             )
         except Exception as error:  # a template can raise anything
             raise UsageError(f"The chat template fails: {error}") from error

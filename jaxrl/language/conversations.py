@@ -24,6 +24,7 @@ class Start(NamedTuple):
     env: TextEnv
     task: Task
     prompt: list[int]
+    prefix: str
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,9 +89,10 @@ def play(
 def _step_group(policy: Policy, limits: Limits, turns: list[tuple[_Conversation, Drawn]]) -> None:
     if not turns:
         return
-    env, task, _ = turns[0][0].start
+    env, task, _, prefix = turns[0][0].start
+    prefix = "" if turns[0][0].episode.turns else prefix
     replies = [
-        Reply(text_of(policy, x.tokens), task, len(x.tokens), talk.room(limits))
+        Reply(text_of(policy, x.tokens), task, len(x.tokens), talk.room(limits), prefix)
         for talk, x in turns
     ]
     results = env.step_group([talk.state for talk, _ in turns], replies)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import logging
 import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -65,11 +66,20 @@ class LanguageLearner(OnPolicy):
         super().__post_init__()
         self._require_whole_minibatches(self._together)
 
+    def _warn_if_stale(self) -> None:
+        lag = self.sync_interval - 1 + self.sync_offset
+        if self.max_staleness is not None and self.max_staleness < lag:
+            logging.getLogger("jaxrl").warning(
+                "Batches are up to %d iterations old, so max_staleness=%d will let some go unused.",
+                *(lag, self.max_staleness),
+            )
+
     @property
     def actor(self) -> Agent:
         return self.networks["actor"].agent
 
     def init(self, key: Array, variables: Mapping[str, Variables] | None = None) -> LearnerState:
+        self._warn_if_stale()
         key, adapter_key = jax.random.split(key)
         actor = sharding.spread(self.mesh, trainable(self.model, adapter_key))
         given = {"actor": actor}

@@ -33,14 +33,20 @@ class Reply(NamedTuple):
     """What the model wrote in one turn.
 
     Attributes:
-        text: without the task set's `prefix`, and without the token that ends a turn.
+        text: without the token that ends a turn.
         length, limit: its number of tokens, and the most that it was allowed.
+        prefix: what the reply was made to begin with, such as `<think>`; `whole` has both.
     """
 
     text: str
     task: Task = Task()
     length: int = 0
     limit: int = 1
+    prefix: str = ""
+
+    @property
+    def whole(self) -> str:
+        return self.prefix + self.text
 
 
 Parts = float | Mapping[str, float]
@@ -70,23 +76,20 @@ def _truth(task: Task) -> str:
 
 
 def _is_right(reply: Reply, first: bool = False) -> bool:
-    truth, marked = _truth(reply.task), answers.marked_answer(reply.text)
-    given, number = (
-        reply.text if marked is None else marked,
-        answers.as_number(answers.normalized(truth)),
-    )
-    if number is None:
-        return answers.same(given, truth)
-    found = answers.numbers_in(given)
-    return bool(found) and answers.near(found[0 if first else -1], number)
+    truth, marked = _truth(reply.task), answers.marked_answer(reply.whole)
+    if answers.same(reply.text if marked is None else marked, truth):
+        return True
+    number = answers.as_number(answers.normalized(truth))
+    found = answers.numbers_in(reply.text) if marked is None else answers.lone_number(marked)
+    return number is not None and bool(found) and answers.near(found[0 if first else -1], number)
 
 
 @checked()
 def accuracy(*, first: bool = False) -> Reward:
     """1 if the reply gives the task's answer, else 0.
 
-    In both, only what an `<answer>` block, `\\boxed{}` or `####` marks counts, if any does. A
-    numeric answer is compared with the last number there, or the `first`; any other as text.
+    In both, only what an `<answer>` block, `\\boxed{}` or `####` marks counts, if any does.
+    A reply without a mark is judged by its last number, or its `first`.
     """
     return _reading(_truth, lambda reply: {"accuracy": float(_is_right(reply, first))})
 
@@ -104,14 +107,14 @@ def formatting(pattern: str | None = None) -> Reward:
         matches = _is_formatted if pattern is None else re.compile(pattern, re.DOTALL).match
     except re.error as error:
         raise UsageError(f"pattern={pattern!r} is not a regular expression: {error}.") from None
-    return lambda reply: {"format": 0.1 if matches(reply.text) else -0.1}
+    return lambda reply: {"format": 0.1 if matches(reply.whole) else -0.1}
 
 
 def math() -> Reward:
     """`accuracy` and `formatting` together."""
 
     def math(reply: Reply) -> Parts:
-        return {"accuracy": _is_right(reply), "format": 0.1 if _is_formatted(reply.text) else -0.1}
+        return {"accuracy": _is_right(reply), "format": 0.1 if _is_formatted(reply.whole) else -0.1}
 
     return _reading(_truth, math)
 
@@ -121,10 +124,10 @@ def boxed(*, think: bool = False) -> Reward:
     """1 if the last `\\boxed{}` holds the answer. `think` charges 0.1 for not thinking once."""
 
     def boxed(reply: Reply) -> Parts:
-        given = answers.last_boxed(reply.text)
+        given = answers.last_boxed(reply.whole)
         parts = {"accuracy": float(given is not None and answers.same(given, _truth(reply.task)))}
         return (
-            parts | {"format": 0 if answers.thinks_once(reply.text) else -0.1} if think else parts
+            parts | {"format": 0 if answers.thinks_once(reply.whole) else -0.1} if think else parts
         )
 
     return _reading(_truth, boxed)
@@ -171,7 +174,7 @@ def countdown() -> Reward:
 
     def countdown(reply: Reply) -> Parts:
         numbers, target = _puzzle(reply.task)
-        given = answers.last_block(reply.text.rstrip().rpartition("\n")[2], "answer")
+        given = answers.last_block(reply.whole.rstrip().rpartition("\n")[2], "answer")
         result = answers.arithmetic(given or "")
         right = (
             result is not None and sorted(result[1]) == numbers and abs(result[0] - target) < 1e-5
@@ -188,7 +191,10 @@ def parse_calls(value: Any) -> list[tuple[str, dict[str, Any]]] | None:
         calls = [
             call.get("function", call) for call in (value if isinstance(value, list) else [value])
         ]
-        pairs = [(call["name"], _structured(call.get("arguments", {}))) for call in calls]
+        pairs = [
+            (call["name"], _structured(call.get("arguments", call.get("parameters", {}))))
+            for call in calls
+        ]
     except (AttributeError, KeyError, TypeError, ValueError, RecursionError):
         return None
     fit = all(isinstance(name, str) and isinstance(arguments, dict) for name, arguments in pairs)
@@ -208,21 +214,24 @@ def _wanted_calls(task: Task) -> list[tuple[str, dict[str, Any]]]:
 def tool_calls(*, think: bool = True) -> Reward:
     """1 if the last `<tool_call>` block holds the answer's calls, in any order.
 
+    Blocks that follow one another directly, as Qwen writes parallel calls, count as one.
+
     With `think`, exactly one `<think>` block must come before any call.
     """
 
     def tool_calls(reply: Reply) -> Parts:
-        calls, wanted = (
-            parse_calls(answers.last_block(reply.text, "tool_call")),
-            _wanted_calls(reply.task),
-        )
+        joined = re.sub(r"(?<=\})\s?</tool_call>\s?<tool_call>", ",", reply.whole)
+        block = answers.last_block(joined, "tool_call") or ""
+        calls = parse_calls(block if block.startswith("[") else f"[{block}]")
+        wanted = _wanted_calls(reply.task)
         same = (
             calls is not None
             and len(calls) == len(wanted)
             and all(calls.count(x) == wanted.count(x) for x in wanted)
         )
         thought = (
-            answers.thinks_once(reply.text) and "</think>" in reply.text.partition("<tool_call>")[0]
+            answers.thinks_once(reply.whole)
+            and "</think>" in reply.whole.partition("<tool_call>")[0]
         )
         return {"accuracy": same and (thought or not think)}
 

@@ -202,9 +202,10 @@ def _starts(chat: Chat, own: TaskSet) -> tuple[list[Task], list[Start], int]:
         tokens = chat.opening(env.reset(task)[1], env.tools(task), own.prefix)
         if not tokens:
             raise UsageError("The prompt has no tokens.")
-        return Start(env, task, tokens[-own.max_prompt_tokens :]), len(
-            tokens
-        ) > own.max_prompt_tokens
+        # Some templates open the reply's <think> block themselves.
+        opened = chat.decode(tokens[-8:]).removesuffix(own.prefix).rstrip().endswith("<think>")
+        begun = Start(env, task, tokens[-own.max_prompt_tokens :], "<think>" * opened + own.prefix)
+        return begun, len(tokens) > own.max_prompt_tokens
 
     return _fitted(own, start)
 

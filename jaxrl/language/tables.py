@@ -75,6 +75,7 @@ def json_lines(path: Path) -> Iterator[Row]:
             raise UsageError(f"line {number}: It nests too deeply.") from None
         except ValueError as error:
             cause = getattr(error, "msg", error)
+            cause = "a JSON array must become an object per line" if line.strip() == "[" else cause
             raise UsageError(f"line {number}: It is not one whole JSON object ({cause}).") from None
         if not isinstance(row, dict):
             raise UsageError(f"line {number}: Each line must be one JSON object, in braces.")
@@ -85,7 +86,10 @@ def _csv_rows(path: Path, known_columns: Collection[str]) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_ROW))
     above, separator = _find_header(path, known_columns)
     lines = itertools.islice(_lines(path), above, None)
-    reader, number = csv.reader(lines, delimiter=separator, strict=True), above + 1
+    reader, number = (
+        csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True),
+        above + 1,
+    )
     try:
         header = next(reader, [])
         titles = {index: title for index, title in enumerate(header) if title.strip()}

@@ -1,20 +1,22 @@
 """Tasks: a prompt with its answer, or with a preferred and a rejected reply."""
 
+import ast
 import contextlib
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxrl.core.errors import UsageError
 from jaxrl.core.settings import checked
-from jaxrl.language.chat import Message, as_messages
+from jaxrl.language.chat import Message
 from jaxrl.language.tables import Row, column_key, read_rows
 
 # The columns that each part is looked for in, unless one is named.
 _USUAL = {
-    "prompt": ("prompt", "question", "problem", "messages", "message", "instruction"),
+    "prompt": ("messages", "prompt", "question", "problem", "message", "instruction"),
     "answer": ("answer", "response", "completion", "solution", "output"),
     **{name: (name,) for name in ("system", "chosen", "rejected", "tools", "text")},
 }
@@ -116,6 +118,8 @@ def _parts(row: dict[str, Any], named: Mapping[str, Any]) -> dict[str, Any]:
             parts[part] = row[column]
         elif column and part == "prompt":
             raise UsageError(f"The {column!r} is empty.")
+        if part == "prompt" and column == "instruction" and row.get("input"):  # Alpaca's form
+            parts[part] = f"{parts[part]}\n\n{row['input']}"
     if not parts.keys() & {"prompt", "text", "chosen"}:
         raise UsageError(
             f"There is no prompt among the columns {', '.join(row)}. Name the one that holds it: "
@@ -148,6 +152,9 @@ def _task(parts: dict[str, Any], system_prompt: str | None) -> Task:
         shared += 1
     messages, chosen, rejected = chosen[:shared] or messages, chosen[shared:], rejected[shared:]
     answer = parts.get("answer")
+    if _are_messages(_decoded(answer)):
+        chosen = chosen or _messages(answer, "assistant")
+        answer = chosen[-1].get("content")
     if messages and messages[-1]["role"] == "assistant":
         *messages, last = messages
         chosen, answer = chosen or [last], last.get("content") if answer is None else answer
@@ -169,26 +176,30 @@ def _as_text(value: Any) -> str:
 
 
 def _decoded(value: Any) -> Any:
-    """A CSV cell holds a list of objects as JSON text."""
-    if isinstance(value, str) and value.lstrip().startswith("["):
-        with contextlib.suppress(ValueError, RecursionError):
-            return json.loads(value)
+    """A CSV cell holds a list of objects as JSON or, from pandas, as a Python literal."""
+    if isinstance(value, str) and re.match(r"\s*\[\s*\{", value):
+        for parse in (json.loads, ast.literal_eval):
+            with contextlib.suppress(
+                ValueError, SyntaxError, TypeError, RecursionError, MemoryError
+            ):
+                return parse(value.strip())
     return value
 
 
+def _are_messages(value: Any) -> bool:
+    def is_message(x: Any) -> bool:
+        has_role = isinstance(x, dict) and isinstance(x.get("role"), str)
+        return has_role and bool(isinstance(x.get("content"), str) or x.get("tool_calls"))
+
+    return isinstance(value, list) and bool(value) and all(map(is_message, value))
+
+
 def _messages(cell: Any, role: str) -> list[Message]:
-    listed = _decoded(cell)
-    fits = isinstance(listed, list) and all(
-        isinstance(message, dict)
-        and isinstance(message.get("role"), str)
-        and isinstance(message.get("content"), str if not message.get("tool_calls") else str | None)
-        for message in listed
-    )
-    if fits and (listed or cell == []):
+    if _are_messages(listed := _decoded(cell)) or cell == []:
         # Parquet gives every message the fields of all the others, as nulls.
         return [{k: x for k, x in message.items() if x is not None} for message in listed]
     if isinstance(cell, dict | list):
         raise UsageError(
             "Messages must be a list of objects, each with a role and text as content."
         )
-    return [as_messages(str(cell))[0] | {"role": role}]
+    return [{"role": role, "content": str(cell)}]

@@ -2,7 +2,6 @@
 
 import inspect
 import json
-import re
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -118,7 +117,7 @@ class SingleTurn(TextEnv):
 
 
 class ToolUse(SingleTurn):
-    """The model may call these functions; its first reply without a call earns the reward.
+    """The model may call these functions; its first reply without a call, or its last, is rewarded.
 
     A call is `<tool_call>{"name": …, "arguments": {…}}</tool_call>`. Arguments arrive as JSON
     values that the model chose, so a function must treat them as untrusted. Its result, or its
@@ -134,17 +133,24 @@ class ToolUse(SingleTurn):
         super().__init__(reward)
         self.functions, self.max_turns = {f.__name__: f for f in functions}, max_turns
 
+    def reset(self, task: Task) -> tuple[Any, Prompt]:
+        return self.max_turns, super().reset(task)[1]
+
     def tools(self, task: Task) -> Tools:
         return task.tools or [_schema(function) for function in self.functions.values()]
 
     def step_group(
         self, states: Sequence[Any], replies: Sequence[Reply]
     ) -> Sequence[tuple[Any, TextStep] | Exception]:
-        blocks = [re.split("<tool_call>", reply.text)[1:] for reply in replies]
+        blocks = [
+            reply.text.split("<tool_call>")[1:] if left > 1 and reply.length < reply.limit else []
+            for left, reply in zip(states, replies, strict=True)
+        ]
         final = [reply for reply, calls in zip(replies, blocks, strict=True) if not calls]
         ended = iter(super().step_group(states, final) if final else ())
         return [
-            (None, TextStep(self._results(calls))) if calls else next(ended) for calls in blocks
+            (left - 1, TextStep(self._results(calls))) if calls else next(ended)
+            for left, calls in zip(states, blocks, strict=True)
         ]
 
     def _results(self, blocks: Sequence[str]) -> list[Message]:

@@ -34,11 +34,12 @@ def open_model(
     dtype: Precision = "bfloat16",
     revision: str | None = None,
     chat_template: str | None = None,
+    thinking: bool | None = None,
 ) -> LanguageModel:
     """All of a model but its weights. The arguments are those of `load_model`."""
     repository = Repository.open(os.fspath(name), revision)
     architecture = Architecture.of(repository.json("config.json"))
-    return LanguageModel(repository, architecture, Chat(repository, chat_template), dtype)
+    return LanguageModel(repository, architecture, Chat(repository, chat_template, thinking), dtype)
 
 
 def load_model(
@@ -47,6 +48,7 @@ def load_model(
     dtype: Precision = "bfloat16",
     revision: str | None = None,
     chat_template: str | None = None,
+    thinking: bool | None = None,
     mesh: Mesh | None = None,
 ) -> Policy:
     """A Llama, Qwen2 or Qwen3 model, by its name on the Hugging Face hub or from a folder.
@@ -55,9 +57,12 @@ def load_model(
         dtype: of the frozen weights and of matrix products. All else is float32.
         revision: a branch, tag or commit on the hub.
         chat_template: Jinja text, in place of the model's own.
+        thinking: the template's `enable_thinking`, which Qwen3 has.
         mesh: split the weights over these devices as they load.
     """
-    model = open_model(name, dtype=dtype, revision=revision, chat_template=chat_template)
+    model = open_model(
+        name, dtype=dtype, revision=revision, chat_template=chat_template, thinking=thinking
+    )
     return with_weights(model, mesh)
 
 

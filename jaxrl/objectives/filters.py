@@ -62,10 +62,14 @@ def dynamic_sampling(rounds: Count = 1, passing: Scalar | None = None) -> Transf
 
     @transform
     def dynamic_sampling(batch: Batch, nets: Networks, key: Array) -> Batch:
-        graded = "accuracy" in batch["info"]
-        outcome = final_figure(batch, "accuracy") if graded else scores(batch)
-        if graded or passing is not None:
-            outcome = (outcome > (0 if passing is None else passing)).astype(jnp.float32)
+        outcome = (
+            scores(batch) if passing is None else (scores(batch) > passing).astype(jnp.float32)
+        )
+        if "accuracy" in batch["info"]:  # NaN for the episodes of a task set that has none
+            accuracy = final_figure(batch, "accuracy")
+            outcome = jnp.where(
+                jnp.isnan(accuracy), outcome, accuracy > (0 if passing is None else passing)
+            )
         return batch.keeping(groups_of(batch).std(outcome, 0) > 0)
 
     return dynamic_sampling.needing(rounds=rounds, group_size=2)

@@ -26,7 +26,9 @@ Config = dict[str, Any]
 FORMAT = 1
 # Each of these, like `env`, may have settings of its own: `objective=dapo objective.high=0.3`.
 OBJECT_SETTINGS = ("agent", "critic", "objective", "optimizer")
-_NAMED = ("env", *OBJECT_SETTINGS, "model", "tasks", "reward", "selector", "buffer")
+_FILES = ("model", "tasks", "eval_tasks", "expert")  # whose settings also fit another file
+_NAMED = ("env", *OBJECT_SETTINGS, "reward", "selector", "buffer", *_FILES)
+_PROSE = ("system_prompt", "prefix", "rubric", "pattern", "chat_template")
 _TEXT = re.compile(
     r"(^|\.)(init_from|objective\.(teacher|expert)|stop|prefix|rubric|pattern|revision|tasks\.\w+)$"
 )
@@ -66,11 +68,7 @@ def _put(config: Config, name: str, value: Any) -> None:
 
 def without_replaced(base: Config, given: Config) -> Config:
     """`base`, less the settings of an env, objective or the like that `given` replaces."""
-    named = [
-        n
-        for n in _NAMED
-        if n not in ("model", "tasks") and base.get(n) and not is_placeholder(base[n])
-    ]
+    named = [n for n in _NAMED if n not in _FILES and base.get(n) and not is_placeholder(base[n])]
     stale = tuple(f"{name}." for name in named if given.get(name, base[name]) != base[name])
     return {name: value for name, value in base.items() if not name.startswith(stale)}
 
@@ -99,6 +97,8 @@ def split_overrides(overrides: Iterable[str]) -> dict[str, str]:
 
 def parse_value(name: str, text: str) -> Any:
     """A value as typed: YAML, with Python's `None` and `(1, 2)` too."""
+    if name.rpartition(".")[2] in _PROSE and not name.startswith("env.") and text[0] not in "'\"":
+        return text
     if re.fullmatch(r"\(.*\)", text):
         text = f"[{text[1:-1]}]"
     value = _parse(f"value: {text}".encode(), f"{name}={text}")["value"]

@@ -90,15 +90,19 @@ def _rewards(own: Config) -> list[Any] | None:
 
 
 def _task_set(own: Config, file_setting: str = "tasks", settings_of: str = "tasks") -> TaskSet:
-    settings, path = section(own, settings_of), own.get(file_setting)
+    settings, path = section(own, settings_of) | section(own, file_setting), own.get(file_setting)
     count = coerce("tasks.count", settings.pop("count", _GENERATED_TASKS), Count)
     reading = set(inspect.signature(language.read_tasks).parameters) - {"source"}
     playing = ("prefix", "max_prompt_tokens", "overlong", "all_turns")
     for name in settings.keys() - reading - set(playing):
         raise unknown_name(f"{settings_of} setting", name, [*reading, *playing, "count"])
     env = _chosen("env", own.get("env"), section(own, "env"))
+    columns = {name: value for name, value in settings.items() if name in reading}
+    if columns and path is None and env is not None:
+        raise UsageError(
+            f"tasks.{min(columns)} is for a file of tasks, but this env makes its own."
+        )
     if path is not None:
-        columns = {name: value for name, value in settings.items() if name in reading}
         tasks = language.read_tasks(coerce(file_setting, path, str), **columns)
     elif env is not None:
         tasks = language.numbered_tasks(count, first=0 if file_setting == "tasks" else count)
@@ -114,10 +118,13 @@ def _task_set(own: Config, file_setting: str = "tasks", settings_of: str = "task
 
 
 def eval_sets(config: Config) -> list[TaskSet]:
-    """The `eval_tasks`, or an env's further seeds; without either, the tasks themselves."""
+    """The `eval_tasks`, or an env's further seeds; for a set with neither, its own tasks."""
     described = [own for own in language_settings.task_sets(config) if any(own.values())]
-    held_out = [own for own in described if own.get("eval_tasks") or not own.get("tasks")]
-    return [_task_set(own, "eval_tasks" if held_out else "tasks") for own in held_out or described]
+    trained_only = [own.get("tasks") and not own.get("eval_tasks") for own in described]
+    return [
+        _task_set(own, "tasks" if same else "eval_tasks")
+        for own, same in zip(described, trained_only, strict=True)
+    ]
 
 
 def open_model(config: Config) -> LanguageModel:
@@ -220,6 +227,12 @@ def loaded(config: Config, built: Built, mesh: Mesh | None) -> LanguageLearner:
     model = weights.with_weights(model_of(learner.model), mesh)
     changes = {"learns": config["mode"] != "collect", "donate": True, "mesh": mesh}
     return dataclasses.replace(learner, model=model, objective=objective, **changes)
+
+
+def require_same_base(earlier: Config, config: Config, label: str) -> None:
+    for name in ("model", "model.revision", "lora_rank", "lora_alpha"):
+        if earlier.get(name) != config.get(name):
+            raise UsageError(f"{label} has {name}={earlier.get(name)}: what follows it must too.")
 
 
 def checksum(learner: LanguageLearner) -> str:

@@ -97,12 +97,9 @@ def _start_of(config: Config, init_from: str | None) -> Path | None:
     if init_from is None:
         return None
     path = stages.last_stage(Path(init_from))
-    theirs = resolve([folder.require_run(path)])
-    for name in ("model", "model.revision", "lora_rank", "lora_alpha"):
-        if theirs.get(name) != config[name]:
-            raise UsageError(
-                f"init_from={init_from} has {name}={theirs.get(name)}: give that here too."
-            )
+    language_build.require_same_base(
+        resolve([folder.require_run(path)]), config, f"init_from={init_from}"
+    )
     return path
 
 

@@ -48,8 +48,14 @@ def defaults(learner: Any) -> Config:
     return parameters(learner) | _OWN | OPTIONS
 
 
+def _as_stored(name: str) -> str:
+    """A set's name as it comes back from `config.yaml`."""
+    return name.lower().replace("-", "_") if name.startswith("sets.") else name
+
+
 def resolve(layers: list[Config]) -> Config:
     """Merge layers over the defaults. Later layers win."""
+    layers = [{_as_stored(name): value for name, value in layer.items()} for layer in layers]
     asked = {name: value for layer in layers for name, value in layer.items()}
     config = {"learner": asked.get("learner"), "model": asked["model"]} | defaults(
         asked.get("learner")
@@ -58,6 +64,8 @@ def resolve(layers: list[Config]) -> Config:
     for name, value in asked.items():
         if name not in known and not name.startswith(tuple(f"{part}." for part in _NESTED)):
             raise unknown_name(f"{config['learner']} setting", name, known)
+        if name.partition(".")[0] in ("buffer", "expert", "reward", "env") and "pairs" in config:
+            raise UsageError(f"{name} is for grpo and ppo: {config['learner']} reads its replies.")
         if name in _UNUSED_OPTIONS and value is not None:
             raise UsageError(
                 f"{name} does not apply to a language model, which logs each iteration."
@@ -78,10 +86,13 @@ def resolve(layers: list[Config]) -> Config:
     Options.of(config)
     for name, kind in (("mode", Mode), ("eval_samples", Count), ("samples_logged", Whole)):
         config[name] = coerce(name, config[name], kind)
-    files = [name for name in config if name.endswith(_FILES)]
-    config |= whole_paths(config, files)
+    config |= files_of(config)
     config["model"] = os.fspath(coerce("model", config["model"], str | os.PathLike))
     return config
+
+
+def files_of(config: Config) -> Config:
+    return whole_paths(config, [name for name in config if name.endswith(_FILES)])
 
 
 def task_sets(config: Config) -> list[Config]:
@@ -93,4 +104,12 @@ def task_sets(config: Config) -> list[Config]:
         for part in (setting.partition(".")[0] for setting in own or [name]):
             if part not in SET_PARTS:
                 raise unknown_name(f"setting of the set {name}", part, SET_PARTS)
-    return [without_replaced(shared, own) | own for own in sets] or [shared]
+    sets = [without_replaced(shared, own) | own for own in sets] or [shared]
+    for own in sets:  # a teacher needs no reward
+        if (
+            config.get("objective.teacher")
+            and own.get("tasks")
+            and not own.keys() & {"reward", "env"}
+        ):
+            own["reward"] = lambda reply: {}
+    return sets

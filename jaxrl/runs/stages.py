@@ -8,7 +8,7 @@ from typing import Any
 
 from jaxrl.core.errors import UsageError
 from jaxrl.core.policy import Policy
-from jaxrl.runs import folder
+from jaxrl.runs import build, folder, language_build, language_settings
 from jaxrl.runs.config import Config, section, storable, to_yaml, without_replaced
 from jaxrl.runs.resolve import resolve
 
@@ -22,8 +22,10 @@ def are_staged(layers: list[Config]) -> bool:
 def _names(config: Config) -> list[str]:
     names = list(dict.fromkeys(name.partition(".")[0] for name in section(config, "stages")))
     for name in names:
-        if not re.fullmatch(r"[a-z][\w-]*", name) or not section(config, f"stages.{name}"):
-            raise UsageError(f"The stage {name!r} needs a plain name, and settings under it.")
+        if not re.fullmatch(r"[a-z][a-z0-9_]*", name) or not section(config, f"stages.{name}"):
+            raise UsageError(
+                f"The stage {name!r} needs a plain lower-case name, and settings under it."
+            )
     return names
 
 
@@ -44,10 +46,16 @@ def train(
     out: str | os.PathLike[str] | None,
     train_one: Callable[[list[Config], Path], Result],
 ) -> Result:
-    config = {name: value for layer in layers for name, value in layer.items()}
+    config: Config = {}
+    for layer in layers:  # a later layer's shared setting also overrides the stages' own
+        config = {
+            k: v
+            for k, v in config.items()
+            if not (k.startswith("stages.") and k.split(".", 2)[-1] in layer)
+        } | layer
+    config |= language_settings.files_of(config)
     names = _names(config)
-    for name in names:
-        resolve(_layers(config, name))  # a later stage's typing mistake shows at once
+    _check([resolve(_layers(config, name)) for name in names])
     with folder.claimed(out, config) as path:
         _require_same_past(path, config)
         folder.replace_file(path / "config.yaml", to_yaml(config))
@@ -61,6 +69,16 @@ def train(
         summary = summaries[name] | {"stages": summaries}
         folder.write_json(path / "summary.json", summary)
     return path, summary, policy
+
+
+def _check(configs: list[Config]) -> None:
+    """Name a later stage's mistake before the first one trains."""
+    for config in configs:
+        if "model" in config:
+            language_build.check(config)
+            language_build.require_same_base(configs[0], config, "The first stage")
+        elif config["num_envs"] != "auto":
+            build.make_learner(config, build.make_env(config))
 
 
 def _require_same_past(path: Path, config: Config) -> None:

@@ -14,7 +14,9 @@ def setup(key, length, **settings):
     return agent, jax.jit(agent.init)(key, {"obs": obs[0, 0]}), obs
 
 
-@pytest.mark.parametrize(("length", "window"), [(5, 1), (5, 8), (70, 4), (90, 40)])
+@pytest.mark.parametrize(
+    ("length", "window"), [(5, 1), (5, 8), (70, 4), pytest.param(90, 40, marks=pytest.mark.slow)]
+)
 def test_the_step_form_and_the_sequence_form_agree(length, window, key):
     agent, variables, obs = setup(key, length, layers=2, window=window)
     first = jax.random.bernoulli(key, 2 / length, (length, 2))

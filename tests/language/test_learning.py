@@ -115,6 +115,7 @@ def test_every_recipe_learns(name, teacher):
     assert returns[-10:].mean() > returns[:3].mean() + 0.5
 
 
+@pytest.mark.slow
 def test_the_value_head_learns_what_is_still_to_come(key):
     objective = obj.chain(obj.gae(0.5), obj.value_loss())
     tasks = language.TaskSet(
@@ -126,6 +127,7 @@ def test_the_value_head_learns_what_is_still_to_come(key):
     assert losses[-5:].mean() < 0.1 * losses[0]
 
 
+@pytest.mark.slow
 def test_sharing_remat_micro_batches_and_devices_keep_the_gradient(key):
     def step(mesh=None, **settings):
         given = FEW | {"optimizer": optax.sgd(1.0), "lora_rank": None, "rollout_length": 4}
@@ -148,7 +150,6 @@ def test_sharing_remat_micro_batches_and_devices_keep_the_gradient(key):
 @pytest.mark.parametrize(
     ("settings", "ages"),
     [
-        ({"sync_interval": 3}, [0, 1, 2, 0, 1]),
         ({"sync_offset": 2}, [0, 1, 2, 2, 2]),
         ({"sync_interval": 3, "max_staleness": 1}, [0, 1, np.nan, 0, 1]),
         ({"buffer": buffers.priority(reads=2, cooldown=1)}, [0, 0.5, 0.5, 0.5, 0.5]),

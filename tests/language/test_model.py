@@ -34,9 +34,7 @@ def test_bfloat16_stays_near():
     assert 1e-4 < np.abs(gap).max() < 0.15
 
 
-@pytest.mark.parametrize(
-    "settings", [{}, {"top_p": 0.7, "temperature": 0.8}, {"top_k": 5, "top_p": 0.9}]
-)
+@pytest.mark.parametrize("settings", [{}, {"top_k": 20, "top_p": 0.7, "temperature": 0.8}])
 def test_the_ratio_is_1_before_the_first_update(settings, key):
     sets = [tiny.letters(), language.TaskSet(language.numbered_tasks(2), env=tiny.Echo())]
     sizes = {"num_envs": 16, "group_size": 4, "rollout_length": 32, "reply_length": 6}

@@ -33,6 +33,12 @@ def total(reward, text, length=0, **row):
         ("1000001", "1000000", 0),
         (r"\boxed{ \text{Paris}. }", "paris", 1),
         ("", "0", 0),
+        (r"\boxed{2\sqrt{3}}", "3", 0),
+        (r"\boxed{x^2}", "2", 0),
+        (r"\boxed{-\$5}", "-5", 1),
+        (r"\boxed{10,\!000}", "10000", 1),
+        (r"\boxed{\frac34}", "0.75", 1),
+        (r"\boxed{18 \text{ dollars}}", "18", 1),
     ],
 )
 def test_accuracy(text, answer, right):
@@ -82,6 +88,7 @@ def test_countdown_is_parsed(text, expected):
     ("before", "calls", "expected"),
     [
         ("<think></think>", json.dumps(CALLS[::-1]), 1),
+        ("<think></think>", "\n</tool_call>\n<tool_call>\n".join(map(json.dumps, CALLS)), 1),
         ("", json.dumps(CALLS), 0),
         ("<think></think>", json.dumps(CALLS[:1] * 2), 0),
         ("<think></think>", "[{", 0),
@@ -99,6 +106,12 @@ def test_any_text_gets_a_score(piece):
     row = {"answer": "7", "numbers": [1], "target": 1}
     for reward in (rewards.math(), rewards.boxed(think=True), rewards.countdown()):
         assert total(reward, f"<answer>{piece * 20_000}</answer>", **row) <= 0.1
+
+
+def test_a_prefix_counts_towards_the_format():
+    assert rewards.formatting()(Reply("</think><answer></answer>", prefix="<think>")) == {
+        "format": 0.1
+    }
 
 
 def test_gsm8k_loads_as_it_is(data):
@@ -137,7 +150,8 @@ def test_tools_are_called_until_a_plain_reply_earns_the_reward():
     assert env.tools(task)[0]["function"]["parameters"]["properties"] == {"x": {"type": "integer"}}
     calls = [{"name": "double", "arguments": {"x": 4}}, {"name": "double"}, {"name": "print"}]
     texts = ["".join(f"<tool_call>{json.dumps(x)}</tool_call>" for x in calls), "8"]
-    (_, calling), (_, done) = env.step_group([None] * 2, [Reply(x, task) for x in texts])
+    (_, calling), (_, done) = env.step_group([2, 2], [Reply(x, task) for x in texts])
+    assert env.step_group([1], [Reply(texts[0], task)])[0][1][:2] == (None, {"accuracy": 0})
     assert [message["content"][:6] for message in calling.obs] == ["8", "Error:", "Error:"]
     assert (done.obs, done.reward) == (None, {"accuracy": 1})
 

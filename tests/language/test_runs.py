@@ -13,6 +13,7 @@ from jaxrl import UsageError, language
 from jaxrl.cli import main
 from jaxrl.runs import language_build
 from jaxrl.runs.callbacks import read_rows
+from jaxrl.runs.config import parse_overrides, read_config, storable, to_yaml
 from jaxrl.runs.resolve import gather, resolve
 from tests.language import tiny
 from tests.runs.small import assert_same_run, stored_arrays
@@ -176,6 +177,32 @@ def test_mistakes_are_named_before_the_weights_load(settings, message, base, tmp
     with pytest.raises(UsageError, match=message):
         run(tmp_path / "run", base | {"model": model}, **settings)
     assert not (tmp_path / "run").exists()
+
+
+def test_a_later_stages_mistake_is_named_before_the_first_trains(base, tmp_path):
+    for mistake, message in (
+        ({"reward": "acuracy"}, "Did you mean"),
+        ({"lora_rank": 3}, "must too"),
+    ):
+        with pytest.raises(UsageError, match=message):
+            run(tmp_path / "run", base, stages={"one": {"iterations": 1}, "two": mistake})
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_config_comes_back_from_its_file(base, tmp_path):
+    words = ["expert=a.csv", "expert.answer=sol", "eval_tasks=b.csv", "eval_tasks.prompt=q"]
+    words += [
+        "tasks.prefix=####",
+        "tasks.system_prompt=1",
+        "reward=formatting",
+        "reward.pattern=(a|b)",
+    ]
+    words += ["sets.Sums-A.reward=[accuracy,overlong]", "sets.Sums-A.reward.overlong.zone=2"]
+    config = resolve(gather("grpo", None, base | parse_overrides(words)))
+    assert (config["tasks.prefix"], config["reward.pattern"]) == ("####", "(a|b)")
+    (tmp_path / "config.yaml").write_text(to_yaml(config))
+    again = resolve([read_config(tmp_path / "config.yaml")])
+    assert again == {name: storable(value) for name, value in config.items()}
 
 
 def test_changed_tasks_are_not_resumed(whole, base, request):

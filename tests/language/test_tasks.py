@@ -114,6 +114,12 @@ def test_plain_chat_preference_and_raw_forms():
     talk = [user("1"), assistant("2"), user("3"), assistant("4")]
     assert learned([{"messages": talk}]) == ["<u1>.<a2>.<u3>.<a[4>]"]
     assert learned([{"messages": json.dumps(talk)}], all_turns=True) == ["<u1>.<a[2>].<u3>.<a[4>]"]
+    for row in (
+        {"prompt": talk[:1], "completion": talk[1:2]},
+        {"prompt": "1", "messages": str(talk[:2])},
+    ):
+        assert learned([row]) == ["<u1>.<a[2>]"]
+    assert learned([{"instruction": "1", "input": "2", "output": "3"}]) == ["<u1\n\n2>.<a[3>]"]
     assert learned([{"text": "abc"}]) == ["a[bc>]"]
     pair = ["<u1>.<a[2>]", "<u1>.<a[3>]"]
     assert learned([{"prompt": "1", "chosen": "2", "rejected": "3"}], language.dpo) == pair

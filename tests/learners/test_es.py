@@ -44,6 +44,7 @@ def test_a_controllers_gain_is_found_for_each_env_of_a_sweep(key):
     close(jax.jit(jax.vmap(train))(gains, jax.random.split(key, 3)) / gains, np.ones(3), 0.02)
 
 
+@pytest.mark.slow
 def test_a_heuristics_weight_is_turned_round(key):
     run = np.random.default_rng(0).integers(10, 500, 200)
     env = trace_replay(Trace.of(np.arange(200), run, np.ones(200), processors=1), count=8, slots=8)

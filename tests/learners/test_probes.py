@@ -11,7 +11,7 @@ import pytest
 import jaxrl
 from jaxrl import agents
 from jaxrl import objectives as obj
-from tests.probes import Aim, Bandit, Recall, TwoStates, Walk, close, writes_of
+from tests.probes import Aim, Bandit, Recall, TwoStates, Walk, close, quick_only, writes_of
 
 A_AND_B = jnp.eye(2)
 SAC = {"warmup_steps": 64, "batch_size": 32, "hidden": (16,), "learning_rate": 0.01, "tau": 0.1}
@@ -32,7 +32,7 @@ VALUED = {
 }
 
 
-@pytest.mark.parametrize("name", VALUED)
+@pytest.mark.parametrize("name", quick_only(VALUED, "ppo", "dqn"))
 def test_values_around_a_time_limit(name, key):
     settings, network, output = VALUED[name]
 
@@ -52,7 +52,7 @@ def test_values_around_a_time_limit(name, key):
     close(values(TwoStates(duration=2))[0], 1 / (1 - 0.9**2), 0.01)
 
 
-@pytest.mark.parametrize("name", ["dqn", "pqn", "a2c", "reinforce"])
+@pytest.mark.parametrize("name", quick_only(["dqn", "pqn", "a2c", "reinforce"], "pqn", "reinforce"))
 def test_the_best_legal_arm_is_learned(name, key):
     env = Bandit(prize=-1)  # the illegal arm's untrained value is above the first arm's
     sizes = {"rollout_length": 2, "num_envs": 8, "steps": 4000, "learning_rate": 0.02}
@@ -74,7 +74,7 @@ def test_q_targets_never_come_from_an_illegal_action(double, key):
     assert batch["next_value"].item() == (3 if double else 4)
 
 
-@pytest.mark.parametrize("name", ["ddpg", "td3"])
+@pytest.mark.parametrize("name", quick_only(["ddpg", "td3"], "td3"))
 def test_deterministic_actors_find_the_best_action_within_uneven_bounds(name, key):
     learner = getattr(jaxrl, name)(
         Aim(), noise=0.5, anneal_to=0, **OFF_POLICY | {"hidden": (32, 32)}
@@ -116,13 +116,13 @@ def recall_learner(name, agent):
     ("name", "agent"),
     [
         ("ppo", agents.gru(16)),
-        ("dqn", agents.gru(16)),
         *[
             pytest.param(*case, marks=pytest.mark.slow)
             for case in [
                 ("ppo", agents.lstm(16)),
                 ("ppo", agents.transformer(16, heads=2, window=6)),
                 ("dqn", agents.transformer(16, heads=2, window=6)),
+                ("dqn", agents.gru(16)),
                 ("sac", agents.gru(16)),
             ]
         ],

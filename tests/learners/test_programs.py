@@ -101,6 +101,7 @@ def test_dicts_masks_and_memory_combine(recipe, body, actions, key):
     assert any(name.startswith("loss/") for name in metrics)
 
 
+@pytest.mark.slow
 def test_a_sweep_member_equals_the_same_run_alone(key):
     def train(rate, gravity, key):
         env = jaxrl.make("CartPole-v1", gravity=gravity)

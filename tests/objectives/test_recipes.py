@@ -10,13 +10,14 @@ from jaxrl import agents
 from jaxrl.distributions import Categorical
 from jaxrl.envs.cluster import heuristics
 from jaxrl.objectives import recipes
-from tests.probes import Combination
+from tests.probes import Combination, quick_only
 
 
 def knowing(inputs):
     return {"dist": Categorical(5.0 * (jnp.arange(2) == inputs["obs"]))}
 
 
+QUICK = "dapo", "gspo", "cispo", "remax", "ppo", "dpo", "jsd", "clip_v"
 TEACHER = jaxrl.Policy(agents.acting(agents.stateless(knowing), Combination.action_space))
 
 
@@ -28,7 +29,7 @@ def build(name, key):
     return getattr(recipes, name)()
 
 
-@pytest.mark.parametrize("name", recipes.__all__)
+@pytest.mark.parametrize("name", quick_only(recipes.__all__, *QUICK))
 def test_it_learns_a_combination(name, key):
     sizes = {"steps": 200 * 96, "num_minibatches": 2, "hidden": (), "learning_rate": 0.03}
     learner = jaxrl.grpo(Combination(), objective=build(name, key), **sizes)

@@ -9,7 +9,7 @@ from jaxrl.runs import build
 from jaxrl.runs.config import read_config
 from jaxrl.runs.program import traced_settings
 from jaxrl.runs.resolve import catalogue, gather, resolve
-from tests.runs.small import BANDIT, AtStep, assert_same_run, crash
+from tests.runs.small import BANDIT, AtStep, assert_same_run, crash, small_run
 
 QUIET = {"progress": False, "eval_episodes": 16, "num_envs": 8}
 GROUPS = QUIET | {"steps": 1600, "hidden": [], "normalize_obs": True, "learning_rate": 0.05}
@@ -74,6 +74,14 @@ def test_a_run_in_which_nothing_counts_says_so(tmp_path, caplog):
     assert "no step to learn from" in caplog.text
 
 
+def test_a_stage_starts_from_the_one_before(tmp_path):
+    stages = {"learn": {"steps": 2560}, "rest": {"learning_rate": 0.0, "env.prize": -1}}
+    run = small_run(tmp_path, stages=stages)
+    assert [x["eval_return"] for x in run.summary["stages"].values()] == [1, -1]
+    obs = jaxrl.make("tests.probes:Bandit", offset=1000).reset(jax.random.key(0))[1]
+    assert jaxrl.load(tmp_path).act((), obs)[1] == 0
+
+
 def test_another_objective_drops_the_old_ones_settings(tmp_path):
     text = "learner: grpo\nenv: CartPole-v1\nobjective:\n  name: dapo\n  rounds: 2\n  low: 0.1\n"
     (tmp_path / "a.yaml").write_text(text)
@@ -91,23 +99,20 @@ def test_every_preset_fits_its_learner():
         assert build.make_learner(config, jaxrl.make(stand_in)).steps == config["steps"]
 
 
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
-
-
 @pytest.mark.parametrize(
     ("learner", "env", "settings"),
     [
         ("dqn", "Recall", REPLAY | {"agent": "gru", "priority_exponent": 0.6, "n_steps": 2}),
-        slow("sac", "Recall", REPLAY | {"agent": {"name": "transformer", "window": 3}}),
-        slow("td3", "Aim", REPLAY),
-        slow("ddpg", "Aim", REPLAY | {"agent": "lstm"}),
-        slow("pqn", "Recall", {"rollout_length": 4}),
-        slow("a2c", "Aim", {"rollout_length": 4}),
-        slow("reinforce", "Bandit", {}),
-        slow("grpo", "Bandit", {"objective": "dapo"}),
+        ("sac", "Recall", REPLAY | {"agent": {"name": "transformer", "window": 3}}),
+        ("td3", "Aim", REPLAY),
+        ("ddpg", "Aim", REPLAY | {"agent": "lstm"}),
+        ("pqn", "Recall", {"rollout_length": 4}),
+        ("a2c", "Aim", {"rollout_length": 4}),
+        ("reinforce", "Bandit", {}),
+        ("grpo", "Bandit", {"objective": "dapo"}),
     ],
 )
+@pytest.mark.slow
 def test_a_sweep_resumes_exactly_and_exports(learner, env, settings, tmp_path):
     sizes = QUIET | {"steps": 512, "hidden": [4], "log_every": 128, "checkpoint_every": 256}
 

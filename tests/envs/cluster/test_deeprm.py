@@ -73,6 +73,7 @@ def test_the_workload_has_the_stated_load():
     assert set(np.unique(jobs.length)) == {0, 1, 2, 3, *range(10, 16)}
 
 
+@pytest.mark.slow
 def test_heuristics_give_their_known_slowdowns():
     env = jaxrl.make("cluster/deeprm", load=0.7)
     known = {"sjf": 2.98, "packer": 5.25, "tetris": 2.95, "hold_long_jobs": 1.80, "random": 7.56}

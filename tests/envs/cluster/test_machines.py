@@ -142,6 +142,7 @@ def test_jobs_that_fill_a_machine_fit_in_any_unit():
 
 
 @pytest.mark.parametrize("settings", [{}, {"offline": False}, {"kernel": (2, 2), "pool": "max"}])
+@pytest.mark.slow
 def test_stopping_the_clock_is_worse_than_playing_at_random(settings):
     env = Metric(n_machines=5, **settings)
     staller = jaxrl.agents.stateless(lambda inputs: {"action": jnp.int32(1)})

@@ -179,6 +179,7 @@ def replayed(trace, protocol, policy, firsts, count):
 
 
 @pytest.mark.parametrize("protocol", ["standard", "committed"])
+@pytest.mark.slow
 def test_real_traces_give_the_recorded_figures(traces, protocol):
     for trace, facts in recorded(traces):
         assert (len(trace), trace.processors) == (facts["usable_jobs"], facts["processors"])

@@ -1,0 +1,113 @@
+"""Recipes that learn from a teacher, an expert or preferences."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl import objectives as obj
+from jaxrl.core.policy import Policy
+from jaxrl.core.settings import (
+    Fraction,
+    NonNegative,
+    Positive,
+    Scalar,
+    checked,
+    with_defaults,
+)
+from jaxrl.core.trajectory import Trajectory
+from jaxrl.objectives.objective import Objective
+from jaxrl.objectives.recipes.shared import USUAL_KL, KLWeight, clipped, regularized
+from jaxrl.objectives.supervised import Emphasis, Share
+
+
+@checked()
+def distill(
+    teacher: Policy,
+    *,
+    weight: NonNegative = 1.0,
+    mixture: Fraction = 0.0,
+    temperature: Positive = 1.0,
+) -> Objective:
+    """Follow a teacher's probabilities on the student's own episodes (Agarwal et al. 2024)."""
+    advantage = obj.distillation(weight, mixture, temperature)
+    return obj.chain(obj.teacher_policy(teacher), advantage, clipped(0.2, 0.2))
+
+
+jsd = with_defaults(distill, "jsd", "`distill` by the Jensen-Shannon divergence.", mixture=0.5)
+
+
+@checked()
+def sft(expert: Trajectory | None = None, *, emphasis: Emphasis | None = None) -> Objective:
+    """Imitate an expert's episodes or, without any, the batch that `update` is given."""
+    loss = obj.imitation_loss(emphasis=emphasis)
+    if expert is None:
+        return obj.chain(loss)
+    return obj.chain(obj.expert_episodes(expert, 1.0), loss.replace(among=("expert",)))
+
+
+@checked()
+def raft(*, threshold: Scalar = 1.0) -> Objective:
+    """Imitate the policy's own episodes that earn at least `threshold` (Dong et al. 2023)."""
+    return obj.chain(obj.filter_reward(threshold), obj.imitation_loss())
+
+
+@checked()
+def dpo(
+    *, beta: Positive = 0.1, label_smoothing: Fraction = 0.0, kl_weight: NonNegative = USUAL_KL
+) -> Objective:
+    """Prefer the better of each pair of episodes (Rafailov et al. 2023)."""
+    losses = obj.preference_loss(beta, label_smoothing), obj.kl_loss(kl_weight, "k2")
+    return obj.chain(obj.rank_pairs(), obj.reference_policy(), *losses)
+
+
+@checked()
+def mix(
+    expert: Trajectory | None = None,
+    *,
+    share: Share = 0.5,
+    peak: Fraction = 0.1,
+    valley: Fraction | None = None,
+    warmup: NonNegative = 0.0,
+    decay: NonNegative = 0.0,
+    emphasis: Emphasis | None = None,
+    low: Fraction = 0.2,
+    high: NonNegative = 0.2,
+    kl_weight: KLWeight = USUAL_KL,
+    entropy_weight: NonNegative = 0.0,
+) -> Objective:
+    """`1 - μ` of GRPO and μ of imitating an expert, whose episodes fill `share` of each batch.
+
+    μ rises from 0 to `peak` over `warmup` iterations, then falls along a cosine to `valley`, by
+    default `peak`, over `decay` more. It is logged as `expert_weight`. A language learner
+    brings its own expert.
+    """
+    weight = _rise_and_fall(peak, peak if valley is None else valley, warmup, decay)
+    own = clipped(low, high).replace(weight=lambda batch: 1 - batch["expert_weight"])
+    copied = obj.imitation_loss(emphasis=emphasis).replace(
+        weight=lambda batch: batch["expert_weight"], among=("expert",)
+    )
+    data = [] if expert is None else [obj.expert_episodes(expert, share)]
+    core = obj.chain(
+        *data, obj.schedule("expert_weight", weight), obj.group_relative(), own, copied
+    )
+    return regularized(core, kl_weight, entropy_weight, "expert")
+
+
+chord = with_defaults(
+    mix,
+    "chord",
+    "`mix`, imitating most where the policy is unsure (Zhang et al. 2025).",
+    emphasis="uncertain",
+)
+
+
+def _rise_and_fall(
+    peak: Scalar, valley: Scalar, warmup: Scalar, decay: Scalar
+) -> Callable[[Array], Array]:
+    def value_at(count: Array) -> Array:
+        fallen = jnp.where(count >= warmup + decay, 1, (count - warmup) / jnp.maximum(decay, 1e-9))
+        falling = valley + (peak - valley) * (1 + jnp.cos(jnp.pi * fallen)) / 2
+        return jnp.where(count < warmup, peak * count / jnp.maximum(warmup, 1e-9), falling)
+
+    return value_at
