@@ -22,8 +22,9 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.base  ## Speed; each peer gets a virtual environment of its own
+bench: $(VENV)/.dev  ## Speed; each peer gets a virtual environment of its own
 	$(BIN)/python bench/compare_rejax.py
+	$(BIN)/python bench/compare_trl.py
 	$(BIN)/python bench/compare_server_simulator.py
 	$(BIN)/python bench/trace_scaling.py
 

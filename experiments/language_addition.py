@@ -1,4 +1,4 @@
-"""Teach a 135M-parameter chat model to add, with GRPO and LoRA, in about a minute on a CPU.
+"""Teach a 135M-parameter chat model to add, with GRPO and LoRA, in a minute or two on a CPU.
 
 Accuracy is measured on 64 sums that training never shows.
 """
