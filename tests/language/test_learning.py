@@ -110,6 +110,8 @@ def test_every_recipe_learns(name, teacher):
         objective = recipes.dapo(mask_cut=False)
     more = {"expert": examples(answer="xY"), "group_size": 16} if name in ("mix", "chord") else {}
     settings = SIZES | {"iterations": 40, "learning_rate": 0.005, "objective": objective} | more
+    if given:  # a frozen head this narrow cannot be as sure as the teacher
+        settings |= {"lora_rank": None, "learning_rate": 0.01, "iterations": 80}
     tasks = tiny.letters(lambda reply: 2 * tiny.accuracy(reply) - 1)
     returns = trained(language.grpo(tiny.model(), tasks, **settings))[1]["episode_return"]
     assert returns[-10:].mean() > returns[:3].mean() + 0.5
@@ -162,6 +164,11 @@ def test_staleness(settings, ages):
     metrics = trained(learner)[1]
     close(metrics["staleness"], ages)
     assert ((metrics["approx_kl"] > 1e-8) == (np.array(ages) > 0)).all()
+
+
+def test_rescoring_makes_the_ratio_1_in_bfloat16_too():
+    learner = language.grpo(tiny.model(dtype="bfloat16"), tiny.letters(), rescore=True, **FEW)
+    assert np.abs(trained(learner)[1]["log_ratio"]).max() < 1e-6
 
 
 def test_dynamic_sampling_and_experts_fill_the_batch():
