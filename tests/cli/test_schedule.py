@@ -58,6 +58,7 @@ def test_sliding_windows_in_a_table(jaxrl):
     assert table.splitlines()[2].split()[:2] == ["fcfs", f"{(2.98 + 5.9 + 1.45 + 3) / 6:.4g}"]
 
 
+@pytest.mark.slow
 def test_a_run_brings_its_rules_to_another_trace_and_overflows_are_shown(jaxrl):
     env = {"name": "cluster/trace", "trace": "jobs.csv", "processors": 4, "count": 3, "slots": 2}
     run(

@@ -94,6 +94,7 @@ def test_it_loads_scores_and_exports(whole, tmp_path, capsys):
     assert np.abs(merged - own).max() < 0.2 * np.abs(before - own).max()
 
 
+@pytest.mark.slow
 def test_what_one_run_collects_another_learns_from(base, tmp_path):
     run(tmp_path / "collected", base, mode="collect")
     experience = tmp_path / "collected" / "experience.jsonl"

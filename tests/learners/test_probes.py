@@ -74,7 +74,8 @@ def test_q_targets_never_come_from_an_illegal_action(double, key):
     assert batch["next_value"].item() == (3 if double else 4)
 
 
-@pytest.mark.parametrize("name", quick_only(["ddpg", "td3"], "td3"))
+@pytest.mark.parametrize("name", ["ddpg", "td3"])
+@pytest.mark.slow
 def test_deterministic_actors_find_the_best_action_within_uneven_bounds(name, key):
     learner = getattr(jaxrl, name)(
         Aim(), noise=0.5, anneal_to=0, **OFF_POLICY | {"hidden": (32, 32)}

@@ -136,6 +136,7 @@ def test_warm_up_stays_a_loop_bound_in_a_sweep(key):
 
 
 @pytest.mark.parametrize("replay", [{}, {"n_steps": 3, "priority_exponent": 0.6}])
+@pytest.mark.slow
 def test_replay_is_written_in_place_and_memory_ignores_the_budget(replay, key):
     def peak(steps):
         learner = jaxrl.dqn(TwoStates(), steps=steps, buffer_size=10**6, hidden=(), **replay)

@@ -96,6 +96,7 @@ def on_two_processes(*arguments):
     return json.loads(first)
 
 
+@pytest.mark.slow
 def test_two_processes_give_the_update_of_one(finished, tmp_path):
     summary = on_two_processes("train", finished.folder / "config.yaml", "--out", tmp_path)
     assert (summary["devices"], summary["eval_return"]) == (4, 1)

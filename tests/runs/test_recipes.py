@@ -33,6 +33,7 @@ def test_an_objectives_settings_are_swept_stored_and_not_needed_to_load(tmp_path
 @pytest.mark.parametrize(
     "objective", [{"name": "distill", "teacher": None}, {"name": "sft", "expert": None}]
 )
+@pytest.mark.slow
 def test_another_run_is_the_teacher_or_the_expert(objective, finished, tmp_path):
     objective = {name: value or str(finished.folder) for name, value in objective.items()}
     env = BANDIT | {"prize": -1}  # the rewards point the other way

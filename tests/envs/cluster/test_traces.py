@@ -189,6 +189,7 @@ def test_real_traces_give_the_recorded_figures(traces, protocol):
                 assert {name: found[name] for name in expected} == pytest.approx(expected, 1e-5)
 
 
+@pytest.mark.slow
 def test_the_published_means_of_rlscheduler(traces):
     published = [(t, facts["published"]) for t, facts in recorded(traces) if "published" in facts]
     assert published
