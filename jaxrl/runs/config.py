@@ -28,10 +28,9 @@ FORMAT = 1
 OBJECT_SETTINGS = ("agent", "critic", "objective", "optimizer")
 _FILES = ("model", "tasks", "eval_tasks", "expert")  # whose settings also fit another file
 _NAMED = ("env", *OBJECT_SETTINGS, "reward", "selector", "buffer", *_FILES)
+# By their last part: settings that are taken as typed, and further ones that may look like numbers.
 _PROSE = ("system_prompt", "prefix", "rubric", "pattern", "chat_template")
-_TEXT = re.compile(
-    r"(^|\.)(init_from|objective\.(teacher|expert)|stop|prefix|rubric|pattern|revision|tasks\.\w+)$"
-)
+_TEXT = (*_PROSE, "init_from", "teacher", "expert", "stop", "revision")
 _MOST_BYTES = 2**18
 _MOST_NESTING = 8
 _LIBRARIES = ("jax", "flax", "optax", "gymnax", "brax", "orbax-checkpoint")
@@ -158,7 +157,8 @@ def read_config(path: Path) -> Config:
 def _unquoted(config: Config, name: str) -> Any:
     """A number in quotes as a number, unless the setting may really be text."""
     value, is_factory = config[name], ":" in str(config.get("env"))
-    may_be_text = _TEXT.search(name) or (is_factory and "env." in name)
+    owner, _, last = name.rpartition(".")
+    may_be_text = last in _TEXT or owner.endswith(_FILES) or (is_factory and "env." in name)
     if may_be_text or not (isinstance(value, str) and re.fullmatch(r"[-+.\d][-+.\deE]*", value)):
         return value
     return parse_value(name, value)
