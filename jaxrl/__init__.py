@@ -4,15 +4,25 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxrl import agents, distributions, envs, language, learners, objectives, runs, spaces
+    from jaxrl import (
+        agents,
+        distributions,
+        envs,
+        language,
+        learners,
+        objectives,
+        runs,
+        spaces,
+        teaching,
+    )
     from jaxrl.core.agent import Agent
     from jaxrl.core.check import check_env
-    from jaxrl.core.env import Env, Step
-    from jaxrl.core.errors import UsageError
+    from jaxrl.core.env import Env, Step, Wrapper
+    from jaxrl.core.errors import SimulatorError, UsageError
     from jaxrl.core.evaluation import Evaluation, evaluate, record
     from jaxrl.core.policy import Policy
     from jaxrl.core.trajectory import Trajectory
-    from jaxrl.envs import make, to_gymnasium, to_gymnax
+    from jaxrl.envs import from_gymnasium, make, to_gymnasium, to_gymnax
     from jaxrl.learners.a2c import a2c, reinforce
     from jaxrl.learners.dqn import dqn
     from jaxrl.learners.es import es
@@ -30,9 +40,11 @@ __all__ = [
     "Env",
     "Evaluation",
     "Policy",
+    "SimulatorError",
     "Step",
     "Trajectory",
     "UsageError",
+    "Wrapper",
     "a2c",
     "agents",
     "check_env",
@@ -42,6 +54,7 @@ __all__ = [
     "envs",
     "es",
     "evaluate",
+    "from_gymnasium",
     "grpo",
     "language",
     "learners",
@@ -58,6 +71,7 @@ __all__ = [
     "spaces",
     "sweep",
     "td3",
+    "teaching",
     "to_gymnasium",
     "to_gymnax",
 ]
@@ -72,6 +86,7 @@ _PACKAGES = (
     "objectives",
     "runs",
     "spaces",
+    "teaching",
 )
 _LEARNERS = ("a2c", "ddpg", "dqn", "es", "grpo", "ppo", "pqn", "reinforce", "sac", "td3")
 _HOMES = {
@@ -79,11 +94,14 @@ _HOMES = {
     "Env": "core.env",
     "Evaluation": "core.evaluation",
     "Policy": "core.policy",
+    "SimulatorError": "core.errors",
     "Step": "core.env",
     "Trajectory": "core.trajectory",
     "UsageError": "core.errors",
+    "Wrapper": "core.env",
     "check_env": "core.check",
     "evaluate": "core.evaluation",
+    "from_gymnasium": "envs",
     "load": "runs",
     "make": "envs",
     "record": "core.evaluation",

@@ -5,7 +5,7 @@ Networks read and write `features`, starting from the observation. A head turns 
 """
 
 from jaxrl.agents.acting import acting, random_agent
-from jaxrl.agents.combinators import chain, ensemble, select, stateless
+from jaxrl.agents.combinators import chain, ensemble, frozen, select, stateless
 from jaxrl.agents.dense import linear, mlp
 from jaxrl.agents.features import append_action, encode
 from jaxrl.agents.heads import deterministic_head, greedy_head, policy_head, q_head, value_head
@@ -28,6 +28,7 @@ __all__ = [
     "encode",
     "ensemble",
     "from_flax",
+    "frozen",
     "greedy_head",
     "gru",
     "job_scorer",

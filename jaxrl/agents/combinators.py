@@ -11,11 +11,12 @@ from jaxrl.core import trees
 from jaxrl.core.agent import Agent, History, Named, Variables
 from jaxrl.core.errors import UsageError
 from jaxrl.core.keys import fold_in
+from jaxrl.core.policy import Policy
 from jaxrl.core.settings import Count, checked
-from jaxrl.core.struct import PyTree
+from jaxrl.core.struct import PyTree, Tree
 
 
-class _Group(Agent):
+class Group(Agent):
     """Keeps each kind of its members' state in a dict, under labels such as `1_mlp`."""
 
     members: tuple[Agent, ...]
@@ -51,7 +52,7 @@ class _Group(Agent):
         return self.gather([member.adapt(own, seen, live) for member, own, seen in parts])
 
 
-class Chain(_Group):
+class Chain(Group):
     def init(self, key: Array, inputs: Named) -> Variables:
         variables = []
         for member, _, _, own_key in self.each(Variables(), (), key):
@@ -98,7 +99,7 @@ def chain(*agents: Agent) -> Agent:
     return Chain(sum(parts, ()))
 
 
-class _SideBySide(_Group):
+class _SideBySide(Group):
     """Members that all read the same inputs."""
 
     def init(self, key: Array, inputs: Named) -> Variables:
@@ -180,6 +181,26 @@ class Ensemble(_SideBySide):
 def ensemble(agent: Agent, size: Count, output: str) -> Agent:
     """`size` copies of an agent with weights of their own; writes their `output`s, stacked."""
     return Ensemble((agent,) * size, output)
+
+
+class Frozen(Agent):
+    policy: Tree
+
+    def init(self, key: Array, inputs: Named) -> Variables:
+        *weights, initial_carry = self.policy.variables
+        return Variables(frozen=tuple(weights), initial_carry=initial_carry)
+
+    def step(
+        self, variables: Variables, carry: PyTree, inputs: Named, key: Array
+    ) -> tuple[PyTree, Named]:
+        own = Variables(*variables.frozen or ((), (), ()), variables.initial_carry)
+        return self.policy.agent.step(own, carry, inputs, key)
+
+
+@checked()
+def frozen(policy: Policy) -> Agent:
+    """A trained policy as a part of another agent. Nothing changes its weights or statistics."""
+    return Frozen(policy)
 
 
 class Stateless(Agent):

@@ -7,7 +7,7 @@ import typer
 
 import jaxrl
 from jaxrl.cli import inspecting, scheduling, training
-from jaxrl.core.errors import UsageError
+from jaxrl.core.errors import SimulatorError, UsageError
 
 app = typer.Typer(
     help=jaxrl.__doc__,
@@ -19,6 +19,7 @@ app = typer.Typer(
 app.command("train")(training.train)
 app.command("sweep")(training.sweep)
 app.command("eval")(inspecting.evaluate)
+app.command("assess")(inspecting.assess)
 app.command("compare")(inspecting.compare)
 app.command("schedule")(scheduling.schedule)
 app.command("plot")(inspecting.plot)
@@ -55,6 +56,6 @@ def main(arguments: list[str] | None = None) -> None:
     sys.unraisablehook = _unraisable
     try:
         app(arguments, prog_name="jaxrl")
-    except (UsageError, OSError) as error:
+    except (UsageError, OSError, SimulatorError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -40,6 +40,44 @@ def evaluate(
         print_table(["", ""], [item for item in result.items() if not isinstance(item[1], list)])
 
 
+def assess(
+    folder: Path,
+    overrides: Overrides = None,
+    episodes: Annotated[int, typer.Option(min=1, max=10_000)] = 16,
+    skill: Annotated[str | None, typer.Option(help="By default the top one.")] = None,
+    out: Annotated[Path | None, typer.Option(help="By default assessment/ there.")] = None,
+    seed: Seed = 0,
+    best: Best = False,
+    json: Json = False,
+) -> None:
+    """Run a trained design in each scenario: statistics by sensor, and traces with their plot.
+
+    \b
+    jaxrl assess runs/plant --skill warm_up env.noise=0.05
+    """
+    with working():
+        from jaxrl.runs import config, loading
+
+        changes = config.parse_overrides(overrides or [])
+        options: Any = {
+            "episodes": episodes,
+            "seed": seed,
+            "skill": skill,
+            "best": best,
+            "out": out,
+        }
+        result = loading.assess(folder, **changes | options)
+    if json:
+        print_json(result)
+        return
+    rows = [
+        [scenario, sensor, *statistics.values()]
+        for scenario, summary in result.items()
+        for sensor, statistics in summary["sensors"].items()
+    ]
+    print_table(["scenario", "sensor", "mean", "median", "std", "min", "max"], rows)
+
+
 def compare(
     entries: Annotated[list[str], typer.Argument(metavar="RUN|HEURISTIC... [NAME=VALUE]...")],
     episodes: Episodes = 128,

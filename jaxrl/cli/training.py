@@ -22,7 +22,10 @@ class Tracker(enum.StrEnum):
 
 
 Source = Annotated[
-    str, typer.Argument(metavar="LEARNER|CONFIG", help="A learner's name, or a YAML file.")
+    str,
+    typer.Argument(
+        metavar="LEARNER|CONFIG", help="A learner's name, a YAML file, or my.module:design."
+    ),
 ]
 Request = Annotated[
     list[str] | None, typer.Argument(metavar="[ENV] [NAME=VALUE]...", show_default=False)
@@ -115,6 +118,7 @@ def train(
     \b
     jaxrl train ppo CartPole-v1 learning_rate=1e-3 hidden=[64,64] env.gravity=5 --out runs/a
     jaxrl train config.yaml --out runs/a
+    jaxrl train my_plant:design --out runs/plant
     """
     cadence = {"eval_every": eval_every, "checkpoint_every": checkpoint_every}
     env, overrides = _split_request(request, seed=seed, devices=devices, **cadence)

@@ -1,7 +1,7 @@
 """The environment protocol."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -70,6 +70,43 @@ class Env(Struct):
     def step(self, key: Array, state: Any, action: Any) -> tuple[PyTree, Step]:
         """Take one action: `(state, Step(...))`."""
         raise NotImplementedError(f"{type(self).__name__} does not define step.")
+
+    def current_settings(self) -> dict[str, Any]:
+        """What `replace` can change, by name."""
+        return dict(vars(self))
+
+
+class Wrapper(Env):
+    """An env around another. Whatever a subclass leaves alone, settings too, is the inner env's."""
+
+    env: Env
+
+    @property
+    def observation_space(self) -> Space:
+        return self.env.observation_space
+
+    @property
+    def action_space(self) -> Space:
+        return self.env.action_space
+
+    @property
+    def max_steps(self) -> int | None:
+        return self.env.max_steps
+
+    def reset(self, key: Array) -> tuple[PyTree, PyTree]:
+        return self.env.reset(key)
+
+    def step(self, key: Array, state: Any, action: Any) -> tuple[PyTree, Step]:
+        return self.env.step(key, state, action)
+
+    def current_settings(self) -> dict[str, Any]:
+        return vars(self) | self.env.current_settings()
+
+    def replace(self, **changes: Any) -> Self:
+        own = set(vars(self)) - set(self.env.current_settings()) | {"env"}
+        inner = {name: changes.pop(name) for name in changes.keys() - own}
+        env = changes.pop("env", self.env)
+        return super().replace(env=env.replace(**inner) if inner else env, **changes)
 
 
 def action_mask(obs: PyTree) -> Array | None:

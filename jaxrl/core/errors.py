@@ -1,4 +1,4 @@
-"""The error for a caller's mistake. Imports no JAX, so the command line starts quickly."""
+"""The errors that callers meet. Imports no JAX, so the command line starts quickly."""
 
 import difflib
 import importlib
@@ -10,6 +10,10 @@ _MOST_NAMES_LISTED = 30
 
 class UsageError(ValueError):
     """A mistake in what was asked for. The message names the value and the fix."""
+
+
+class SimulatorError(RuntimeError):
+    """An outside simulator crashed, or gave a number that is not finite."""
 
 
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> UsageError:

@@ -1,13 +1,15 @@
 """Score a policy on fresh episodes."""
 
 import functools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jaxrl.core import trees
+from jaxrl.core import host, host_rollout, trees
 from jaxrl.core.agent import Agent
 from jaxrl.core.batching import any_in_batch
 from jaxrl.core.env import Env
@@ -37,7 +39,7 @@ def evaluate(
     steps: Count | None = None,
     warmup: Whole = 0,
 ) -> Evaluation:
-    """Run `episodes` episodes side by side. Works under `jit` and `vmap`.
+    """Run `episodes` episodes side by side. Works under `jit` and `vmap` if the env does.
 
     The env's randomness depends on `key` and the episode's number alone, so policies that are
     given one key meet the same episodes.
@@ -49,6 +51,8 @@ def evaluate(
         warmup: steps to take before counting returns and lengths. Figures are the env's own.
     """
     limit = _most_steps(env, steps) + (0 if steps is None else warmup)
+    if host.runs_on_host(env):
+        return _on_host(env, as_policy(policy, env), key, episodes, greedy, limit, warmup)
     return play(env, as_policy(policy, env), key, episodes, greedy, limit, warmup).result
 
 
@@ -64,6 +68,8 @@ def record(
 ) -> Trajectory:
     """`[steps, episodes]` whole episodes, padded, to learn from. The arguments are `evaluate`'s."""
     length = _most_steps(env, steps)
+    if host.runs_on_host(env):
+        return host_rollout.record(env, as_policy(policy, env), key, episodes, length, greedy)
     return rollout_groups(env, as_policy(policy, env), key, length, episodes, 1, greedy=greedy)
 
 
@@ -75,6 +81,21 @@ def _most_steps(env: Env, steps: int | None) -> int:
             "say how long to evaluate it, such as steps=1000."
         )
     return limit
+
+
+def _on_host(
+    env: Env, policy: Policy, key: Array, episodes: int, greedy: bool, limit: int, warmup: int
+) -> Evaluation:
+    def total(rows: Iterator[Trajectory]) -> Evaluation:
+        returns, lengths, figures = np.float32(0), np.int32(0), {}
+        for time, row in enumerate(rows):
+            counts = row.live & (time >= warmup)
+            returns, lengths = returns + np.where(counts, row.reward, 0), lengths + counts
+            figures = {n: np.where(counts, x, figures.get(n, np.nan)) for n, x in row.info.items()}
+        return Evaluation(*jax.tree.map(jnp.asarray, (returns, lengths, figures)))
+
+    waves = map(total, host_rollout.waves(env, policy, key, episodes, limit, greedy))
+    return jax.tree.map(lambda *parts: jnp.concatenate(parts), *waves)
 
 
 class Progress(NamedTuple):

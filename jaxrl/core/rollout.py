@@ -10,8 +10,9 @@ from jax import Array
 from jax.sharding import Mesh
 
 from jaxrl.core import sharding, trees
+from jaxrl.core.agent import Named
 from jaxrl.core.batching import any_in_batch
-from jaxrl.core.env import Env, reset_env, step_env
+from jaxrl.core.env import Env, Step, reset_env, step_env
 from jaxrl.core.keys import beside
 from jaxrl.core.policy import Policy
 from jaxrl.core.struct import PyTree
@@ -31,6 +32,14 @@ class Episodes(NamedTuple):
     episode_length: Array
 
 
+class Decision(NamedTuple):
+    """What a policy does in `B` envs."""
+
+    carry: PyTree
+    action: PyTree
+    extras: Named
+
+
 def start(env: Env, policy: Policy, keys: Array) -> Episodes:
     """Begin one episode for each of `[B]` keys."""
     (count,) = keys.shape
@@ -45,28 +54,37 @@ def take_step(
     env: Env, policy: Policy, now: Episodes, env_keys: Array, action_keys: Array, **options: Any
 ) -> tuple[Episodes, Trajectory]:
     """One step of every env, without reset. The trajectory is a single `[B, ...]` row."""
+    decision = decide(policy, now, action_keys, **options)
+    step_each = jax.vmap(functools.partial(step_env, env))
+    return conclude(now, decision, *step_each(env_keys, now.env_state, decision.action))
+
+
+def decide(policy: Policy, now: Episodes, keys: Array, **options: Any) -> Decision:
     act = jax.vmap(lambda carry, obs, key: policy.step(carry, obs, key, **options))
-    carry, writes = act(now.carry, now.obs, action_keys)
-    env_state, step = jax.vmap(functools.partial(step_env, env))(
-        env_keys, now.env_state, writes["action"]
-    )
-    after = Episodes(
-        env_state, step.obs, carry, now.episode_return + step.reward, now.episode_length + 1
-    )
+    carry, writes = act(now.carry, now.obs, keys)
+    return Decision(carry, writes["action"], {n: writes[n] for n in _RECORDED if n in writes})
+
+
+def conclude(
+    now: Episodes, decision: Decision, env_state: PyTree, step: Step
+) -> tuple[Episodes, Trajectory]:
+    """The episodes after the envs have taken a step, and its row. NumPy arrays stay NumPy's."""
+    total, length = now.episode_return + step.reward, now.episode_length + 1
+    after = Episodes(env_state, step.obs, decision.carry, total, length)
     row = Trajectory(
         obs=now.obs,
-        action=writes["action"],
+        action=decision.action,
         reward=step.reward,
         next_obs=step.obs,
         terminated=step.terminated,
         truncated=step.truncated,
         duration=step.duration,
         first=now.episode_length == 0,
-        live=jnp.ones_like(step.terminated),
+        live=length > 0,
         episode_return=after.episode_return,
         episode_length=after.episode_length,
         info=dict(step.info),
-        extras={name: writes[name] for name in _RECORDED if name in writes},
+        extras=decision.extras,
         carry=(),
     )
     return after, row

@@ -16,6 +16,8 @@ from jax import Array
 from jaxrl.core.settings import alternatives, coerce, coerce_arguments
 
 PyTree = Any
+# Annotates a field that holds any pytree of arrays, such as a policy.
+Tree = Annotated[Any, "tree"]
 
 
 @typing.dataclass_transform(frozen_default=True)
@@ -84,7 +86,7 @@ def _is_data(annotation: Any, *, in_container: bool = False) -> bool:
     for option in alternatives(annotation):
         arguments = typing.get_args(option)
         if typing.get_origin(option) is Annotated:
-            found = _is_data(arguments[0], in_container=in_container)
+            found = option == Tree or _is_data(arguments[0], in_container=in_container)
         elif typing.get_origin(option) in (tuple, dict):
             found = any(_is_data(argument, in_container=True) for argument in arguments)
         elif option is float:

@@ -1,12 +1,15 @@
 """Small operations on pytrees of arrays."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.core.struct import PyTree
+
+Node = TypeVar("Node")
 
 
 def structure(tree: PyTree) -> Any:
@@ -39,6 +42,21 @@ def cast_like(tree: PyTree, like: PyTree) -> PyTree:
 def repeat(tree: PyTree, count: int) -> PyTree:
     """`count` copies along a new leading axis."""
     return jax.tree.map(lambda x: jnp.broadcast_to(x, (count, *jnp.shape(x))), tree)
+
+
+def find(tree: PyTree, kind: type[Node]) -> Node | None:
+    """The outermost node of a kind, such as a certain env within its wrappers."""
+    nodes = jax.tree.leaves(tree, lambda node: isinstance(node, kind))
+    return next((node for node in nodes if isinstance(node, kind)), None)
+
+
+def change(tree: PyTree, kind: type[Node], function: Callable[[Node], PyTree]) -> PyTree:
+    """The tree with a function applied to its outermost nodes of a kind."""
+
+    def changed(node: PyTree) -> PyTree:
+        return function(node) if isinstance(node, kind) else node
+
+    return jax.tree.map(changed, tree, is_leaf=lambda node: isinstance(node, kind))
 
 
 def is_empty(tree: PyTree) -> bool:

@@ -1,7 +1,16 @@
-"""Environments: adapters for gymnax and Brax, and the cluster simulator."""
+"""Environments: adapters for gymnax, Brax and Gymnasium, the cluster simulator and the mixer."""
 
 from jaxrl.envs.interop import to_gymnasium, to_gymnax
+from jaxrl.envs.mixer import Mixer
 from jaxrl.envs.pooled import pool_resets
-from jaxrl.envs.registry import env_names, make
+from jaxrl.envs.registry import env_names, from_gymnasium, make
 
-__all__ = ["env_names", "make", "pool_resets", "to_gymnasium", "to_gymnax"]
+__all__ = [
+    "Mixer",
+    "env_names",
+    "from_gymnasium",
+    "make",
+    "pool_resets",
+    "to_gymnasium",
+    "to_gymnax",
+]

@@ -6,35 +6,18 @@ import jax
 from jax import Array
 
 from jaxrl.core import trees
-from jaxrl.core.env import Env, Step, reset_env
+from jaxrl.core.env import Env, Wrapper, reset_env
 from jaxrl.core.settings import Count, checked
-from jaxrl.core.spaces import Space
 from jaxrl.core.struct import PyTree
 
 
-class Pooled(Env):
-    env: Env
+class Pooled(Wrapper):
     starts: tuple[Array, ...]  # the leaves of `(state, obs)`, each `[size, ...]`
     structure: Any
-
-    @property
-    def observation_space(self) -> Space:
-        return self.env.observation_space
-
-    @property
-    def action_space(self) -> Space:
-        return self.env.action_space
-
-    @property
-    def max_steps(self) -> int | None:
-        return self.env.max_steps
 
     def reset(self, key: Array) -> tuple[PyTree, PyTree]:
         index = jax.random.randint(key, (), 0, len(self.starts[0]))
         return jax.tree.unflatten(self.structure, [leaf[index] for leaf in self.starts])
-
-    def step(self, key: Array, state: PyTree, action: PyTree) -> tuple[PyTree, Step]:
-        return self.env.step(key, state, action)
 
 
 @checked()

@@ -1,5 +1,6 @@
 """From a name to an env. Each suite is imported on first use."""
 
+import functools
 import importlib
 import inspect
 import sys
@@ -7,11 +8,12 @@ from collections.abc import Callable
 from typing import Any
 
 from jaxrl.core.env import Env
-from jaxrl.core.errors import UsageError, unknown_name
-from jaxrl.core.settings import coerce_arguments
+from jaxrl.core.errors import UsageError, import_extra, unknown_name
+from jaxrl.core.settings import Count, checked, coerce_arguments
 from jaxrl.envs import brax_adapter, cluster, gymnax_adapter
 from jaxrl.envs.cluster.machines.models import ORIGINAL_IDS
 from jaxrl.envs.cluster.traces.env import IN_MEMORY
+from jaxrl.envs.mixer import Mixer
 
 CLUSTERS: dict[str, Callable[..., Env]] = {
     "cluster/deeprm": cluster.DeepRM,
@@ -21,23 +23,28 @@ CLUSTERS: dict[str, Callable[..., Env]] = {
     "cluster/trace": cluster.trace_replay,
     **ORIGINAL_IDS,
 }
+_OURS = CLUSTERS | {"mixer": Mixer}
+# Beside a Gymnasium env's own settings, these say how jaxrl runs it.
+_SIMULATOR_OPTIONS = ("subprocesses", "max_steps", "figures", "eval_copies")
 
 
 def env_names() -> list[str]:
-    """Every name that `make` knows."""
-    return [*CLUSTERS, *gymnax_adapter.names(), *(f"brax/{name}" for name in brax_adapter.names())]
+    """Every name that `make` knows, but for Gymnasium's."""
+    return [*_OURS, *gymnax_adapter.names(), *(f"brax/{name}" for name in brax_adapter.names())]
 
 
 def make(name: str, /, **settings: Any) -> Env:
     """Build an env.
 
     Args:
-        name: a gymnax id such as `CartPole-v1`, `brax/<name>`, `cluster/<name>`, or
-            `my.module:factory`, which imports that module and calls the factory.
+        name: a gymnax id such as `CartPole-v1`, `brax/<name>`, `cluster/<name>`, `mixer`,
+            `gymnasium/<id>`, or `my.module:factory`, which is imported and called.
         **settings: the env's own, such as `gravity=5`. Floats may be traced.
     """
-    if name in CLUSTERS:
-        return CLUSTERS[name](**settings)
+    if name in _OURS:
+        return _OURS[name](**settings)
+    if name.startswith("gymnasium/"):
+        return from_gymnasium(name.removeprefix("gymnasium/"), **settings)
     if ":" in name:
         return _from_factory(name, settings)
     if name.startswith("brax/") and name.removeprefix("brax/") in brax_adapter.names():
@@ -45,6 +52,48 @@ def make(name: str, /, **settings: Any) -> Env:
     if name in gymnax_adapter.names():
         return gymnax_adapter.make(name, **settings)
     raise unknown_name("env", name, env_names())
+
+
+@checked()
+def from_gymnasium(
+    source: str | Callable[..., Any],
+    /,
+    *,
+    subprocesses: bool = False,
+    max_steps: Count | None = None,
+    figures: tuple[str, ...] | None = None,
+    eval_copies: Count = 8,
+    **settings: Any,
+) -> Env:
+    """A Gymnasium env as an outside simulator, which runs on the host.
+
+    One copy is made and reset here, to learn its spaces.
+
+    Args:
+        source: an id, `module:id` if that module registers it, or a function that gives an env.
+        subprocesses: give each copy a process of its own.
+        max_steps: truncate episodes here, rather than at the registered limit.
+        figures: the scalars in `info` to log; 0 where a step lacks one. By default, those that one
+            random step shows.
+        eval_copies: how many copies an evaluation opens.
+        **settings: for the env's constructor.
+    """
+    gymnasium = import_extra("gymnasium", "gymnasium")
+    from jaxrl.envs import gymnasium_adapter
+
+    if isinstance(source, str):
+        module, _, name = source.rpartition(":")
+        if module:
+            _import_module(module, source)
+        factory = gymnasium_adapter.by_id(name, settings, max_steps)
+    else:
+        factory = functools.partial(source, **settings)
+    try:
+        first = factory()
+    except (TypeError, gymnasium.error.Error) as error:
+        raise UsageError(f"Cannot make the Gymnasium env: {error}") from error
+    options = {"subprocesses": subprocesses, "eval_copies": eval_copies}
+    return gymnasium_adapter.adapt(factory, first, max_steps, figures, **options)
 
 
 def describe(env: Env) -> tuple[str, dict[str, Any]] | None:
@@ -55,7 +104,7 @@ def describe(env: Env) -> tuple[str, dict[str, Any]] | None:
     if type(env) is brax_adapter.BraxEnv:
         name, options = settings.pop("name"), settings.pop("options")
         return f"brax/{name}", settings | dict(options)
-    for name, build in CLUSTERS.items():
+    for name, build in _OURS.items():
         replays_file = type(env) is cluster.TraceReplay and env.trace != IN_MEMORY
         if type(env) is build or (build is cluster.trace_replay and replays_file):
             return name, {key: settings[key] for key in inspect.signature(build).parameters}
@@ -67,19 +116,23 @@ def import_object(path: str) -> Any:
     module_name, _, attribute = path.partition(":")
     if not all(part.isidentifier() for part in [*module_name.split("."), attribute]):
         raise UsageError(f"{path!r} must have the form my.module:factory, with dots for folders.")
-    # A stored config names what it imports, so it must not reach the likes of os:system.
-    if module_name.split(".")[0] in sys.stdlib_module_names:
-        raise UsageError(f"{path!r} is in Python's standard library. Name a module of your own.")
-    try:
-        module = importlib.import_module(module_name)
-    except ModuleNotFoundError as error:
-        raise UsageError(
-            f"Cannot import {path!r}: {error}. Install it, or put its folder on PYTHONPATH."
-        ) from error
+    module = _import_module(module_name, path)
     if not hasattr(module, attribute):
         public = [name for name in vars(module) if not name.startswith("_")]
         raise unknown_name(f"name in {module_name}", attribute, public)
     return getattr(module, attribute)
+
+
+def _import_module(name: str, path: str) -> Any:
+    # A stored config names what it imports, so it must not reach the likes of os:system.
+    if name.split(".")[0] in sys.stdlib_module_names:
+        raise UsageError(f"{path!r} is in Python's standard library. Name a module of your own.")
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        raise UsageError(
+            f"Cannot import {path!r}: {error}. Install it, or put its folder on PYTHONPATH."
+        ) from error
 
 
 def _from_factory(path: str, settings: dict[str, Any]) -> Env:
@@ -88,8 +141,18 @@ def _from_factory(path: str, settings: dict[str, Any]) -> Env:
         raise UsageError(
             f"{path!r} is {factory!r}; name an Env class or a function that gives one."
         )
-    coerce_arguments(path, inspect.signature(factory), {}, (), settings)
-    env = factory(**settings)
-    if not isinstance(env, Env):
-        raise UsageError(f"{path!r} gave a {type(env).__name__}, but it must give a jaxrl.Env.")
-    return env
+    signature = inspect.signature(factory)
+    ours = [name for name in _SIMULATOR_OPTIONS if name not in signature.parameters]
+    own = {name: value for name, value in settings.items() if name not in ours}
+    coerce_arguments(path, signature, {}, (), own)
+    env = factory(**own)
+    if isinstance(env, Env):
+        coerce_arguments(path, signature, {}, (), settings)
+        return env if len(own) == len(settings) else factory(**settings)
+    if not hasattr(env, "unwrapped"):
+        raise UsageError(
+            f"{path!r} gave a {type(env).__name__}, not a jaxrl.Env or a gymnasium.Env."
+        )
+    env.close()
+    options = {name: settings[name] for name in settings.keys() - own.keys()}
+    return from_gymnasium(functools.partial(factory, **own), **options)

@@ -1,27 +1,38 @@
 """What all learners share: one state, and one way to repeat an iteration."""
 
 import abc
+import contextlib
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Mapping
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
 from jaxrl.agents import acting
-from jaxrl.core import metrics, rollout, trees
+from jaxrl.core import curriculum, host, metrics, rollout, trees
 from jaxrl.core.agent import Agent, Named, Variables
 from jaxrl.core.env import Env
 from jaxrl.core.errors import UsageError
+from jaxrl.core.host_rollout import HostRollout, Stepper
 from jaxrl.core.metrics import Metrics, Tallies
 from jaxrl.core.policy import Policy
 from jaxrl.core.settings import Scalar, require_divisible
 from jaxrl.core.struct import PyTree
 from jaxrl.core.trajectory import Trajectory
-from jaxrl.learners.optimization import Minibatch, Network, NetworkStates, bind, descend
+from jaxrl.learners.optimization import (
+    Minibatch,
+    Network,
+    NetworkState,
+    NetworkStates,
+    bind,
+    descend,
+)
 from jaxrl.objectives import Batch, Networks, Objective
 
 METRIC_ROWS = 200
@@ -38,6 +49,7 @@ class LearnerState(NamedTuple):
         objective: the state of each transform.
         episodes: the episodes under way, if they outlast an iteration.
         memory: the loop's own: the carries of networks that do not act, or the replay buffer.
+        curriculum: how far training has come through the env's lessons, if it has any.
     """
 
     clock: Array
@@ -46,6 +58,7 @@ class LearnerState(NamedTuple):
     objective: tuple[PyTree, ...]
     episodes: rollout.Episodes | None
     memory: PyTree
+    curriculum: PyTree = ()
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -74,6 +87,11 @@ class Learner(abc.ABC):
     def __post_init__(self) -> None:
         if self.mesh is not None:
             require_divisible(self.num_envs, "num_envs", self.mesh.size, "devices")
+        if host.runs_on_host(self.env) and (self.mesh is not None or not self.episodes_run_on):
+            raise UsageError(
+                "An outside simulator trains on one device, with a learner whose episodes run on "
+                "from one iteration to the next, such as ppo, sac or dqn."
+            )
         if self.iterations > _MOST_ITERATIONS:
             raise UsageError(
                 f"steps={self.steps} needs {self.iterations} iterations, and the limit is "
@@ -87,6 +105,11 @@ class Learner(abc.ABC):
     @property
     def iterations(self) -> int:
         return -(-self.steps // self.steps_per_iteration)
+
+    @property
+    def episodes_run_on(self) -> bool:
+        """Whether `collect` continues its episodes, rather than playing whole ones."""
+        return True
 
     def across(self, mesh: Mesh | None) -> Self:
         """The same learner with its envs and minibatches split over a one-axis mesh.
@@ -111,9 +134,12 @@ class Learner(abc.ABC):
             )
         }
         objective = self.objective.init(bind(self.networks, networks, {}, objective_key))
-        clock = jnp.zeros((), jnp.int32)
-        state = LearnerState(clock, key, networks, trees.strongly_typed(objective), None, ())
-        return self._start(state, env_key)
+        return self._start(self._first_state(key, networks, objective), env_key)
+
+    def _first_state(self, key: Array, networks: NetworkStates, objective: PyTree) -> LearnerState:
+        clock, lessons = jnp.zeros((), jnp.int32), curriculum.begin(self.env)
+        objective = trees.strongly_typed(objective)
+        return LearnerState(clock, key, networks, objective, None, (), lessons)
 
     @property
     def actor(self) -> Agent:
@@ -136,7 +162,7 @@ class Learner(abc.ABC):
 
     def update(self, state: LearnerState, trajectory: Trajectory) -> tuple[LearnerState, Metrics]:
         """Learn from a trajectory, wherever it came from, and advance the clock."""
-        state, tallies = self._update(state, trajectory)
+        state, tallies = self.absorb(state, trajectory)
         return state, metrics.resolve(tallies)
 
     def step(self, state: LearnerState) -> tuple[LearnerState, Metrics]:
@@ -146,23 +172,67 @@ class Learner(abc.ABC):
 
     def iterate(self, state: LearnerState) -> tuple[LearnerState, Tallies]:
         """`step`, with the metrics left as sums so that a loop can combine them."""
-        return self._update(*self.collect(state))
+        update = self._jitted_update if self._simulators else self.absorb
+        return update(*self.collect(state))
+
+    def close(self) -> None:
+        """Shut down any outside simulators. They start again if training goes on."""
+        if self._simulators:
+            self._simulators.close()
 
     def train(self, key: Array) -> tuple[LearnerState, Metrics]:
         """`init` and every iteration, as one program.
 
         Each metric is `[rows]`, with at most 200 rows however long the run. `iterations` says
-        exactly where each row ends, and `steps` says the same in float32.
+        exactly where each row ends, and `steps` says the same in float32. With an outside
+        simulator this is a loop on the host, which cannot be jitted.
         """
         per_row = math.ceil(self.iterations / METRIC_ROWS)
+
+        if self._simulators:
+            return self._train_on_host(key, per_row)
 
         def row(state: LearnerState, _: None) -> tuple[LearnerState, Metrics]:
             count = jnp.minimum(per_row, self.iterations - state.clock)
             state, tallies = metrics.repeat(count, lambda _, state: self.iterate(state), state)
-            steps = state.clock.astype(jnp.float32) * self.steps_per_iteration
-            return state, metrics.resolve(tallies) | {"iterations": state.clock, "steps": steps}
+            return state, self._row(state.clock, tallies)
 
         return jax.lax.scan(row, self.init(key), length=math.ceil(self.iterations / per_row))
+
+    def _row(self, clock: Array, tallies: Tallies) -> Metrics:
+        steps = clock.astype(jnp.float32) * self.steps_per_iteration
+        return metrics.resolve(tallies) | {"iterations": clock, "steps": steps}
+
+    def _train_on_host(self, key: Array, per_row: int) -> tuple[LearnerState, Metrics]:
+        host.refuse_tracing(key)
+
+        @functools.partial(jax.jit, donate_argnums=0)
+        def learn(state: LearnerState, trajectory: Trajectory, sofar: Tallies) -> tuple[Any, Any]:
+            state, tallies = self._jitted_update(state, trajectory)
+            return state, metrics.add(sofar, tallies)
+
+        state, rows, shapes = jax.jit(self.init)(key), [], None
+        with contextlib.closing(self):
+            for done in range(0, self.iterations, per_row):
+                clock, total = min(done + per_row, self.iterations), None
+                for _ in range(done, clock):
+                    state, trajectory = self.collect(state)
+                    shapes = shapes or jax.eval_shape(self._jitted_update, state, trajectory)[1]
+                    total = total or jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
+                    state, total = learn(state, trajectory, total)
+                rows.append((np.int32(clock), total))
+        return state, self._row(*jax.tree.map(lambda *x: jnp.asarray(np.stack(x)), *rows))
+
+    @functools.cached_property
+    def _simulators(self) -> HostRollout | None:
+        if not host.runs_on_host(self.env):
+            return None
+        stepper = Stepper(lambda x: (self._env_at(x), self.policy(x), self._exploration(x)))
+        return HostRollout(self.env, self.num_envs, stepper)
+
+    @functools.cached_property
+    def _jitted_update(self) -> Callable[..., tuple[LearnerState, Tallies]]:
+        return jax.jit(self.absorb)
 
     @abc.abstractmethod
     def _start(self, state: LearnerState, key: Array) -> LearnerState:
@@ -174,30 +244,44 @@ class Learner(abc.ABC):
     ) -> tuple[LearnerState, Tallies]:
         """The loop's own part of `update`."""
 
-    def _update(self, state: LearnerState, trajectory: Trajectory) -> tuple[LearnerState, Tallies]:
+    def absorb(self, state: LearnerState, trajectory: Trajectory) -> tuple[LearnerState, Tallies]:
+        """`update`, with the metrics left as sums."""
         key, learn_key = jax.random.split(state.key)
         state, tallies = self._learn(state, trajectory, learn_key)
-        return state._replace(clock=state.clock + 1, key=key), trajectory.tallies() | tallies
+        lessons, standing = curriculum.advance(self.env, state.curriculum, trajectory)
+        state = state._replace(clock=state.clock + 1, key=key, curriculum=lessons)
+        return state, trajectory.tallies() | standing | tallies
+
+    def _env_at(self, state: LearnerState) -> Env:
+        return curriculum.at(self.env, state.curriculum)
 
     def _fresh_episodes(self, state: LearnerState, key: Array) -> rollout.Episodes:
-        return rollout.start(self.env, self.policy(state), jax.random.split(key, self.num_envs))
+        env = host.without_simulator(self._env_at(state))
+        return rollout.start(env, self.policy(state), jax.random.split(key, self.num_envs))
 
     def _exploration(self, state: LearnerState) -> dict[str, Scalar]:
         """The options that the policy collects with."""
         steps = state.clock.astype(jnp.float32) * self.steps_per_iteration
         return {"epsilon": self.epsilon(steps)} if self.epsilon else {}
 
-    def _roll_on(self, state: LearnerState, **options: Scalar) -> tuple[LearnerState, Trajectory]:
+    def _roll_on(self, state: LearnerState) -> tuple[LearnerState, Trajectory]:
         assert state.episodes is not None
+        if self._simulators:
+            actor = {"actor": NetworkState(state.networks["actor"].variables, None, ())}
+            acting = state._replace(key=(), networks=actor, objective=(), episodes=None, memory=())
+            key, episodes, trajectory = self._simulators.rollout(
+                acting, state.episodes, state.key, self.rollout_length
+            )
+            return state._replace(key=key, episodes=episodes), trajectory
         key, rollout_key = jax.random.split(state.key)
         episodes, trajectory = rollout.rollout(
-            self.env,
+            self._env_at(state),
             self.policy(state),
             state.episodes,
             rollout_key,
             self.rollout_length,
             self.mesh,
-            **options,
+            **self._exploration(state),
         )
         return state._replace(key=key, episodes=episodes), trajectory
 

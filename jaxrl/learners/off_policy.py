@@ -10,10 +10,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.core import metrics, sharding, trees
+from jaxrl.core import host, metrics, sharding, trees
 from jaxrl.core.errors import UsageError
 from jaxrl.core.metrics import Tallies
-from jaxrl.core.settings import Range, is_traced
+from jaxrl.core.settings import Range, Scalar, is_traced
 from jaxrl.core.struct import PyTree
 from jaxrl.core.trajectory import Trajectory
 from jaxrl.data.replay import Priorities, Prioritized, Replay
@@ -87,14 +87,17 @@ class OffPolicy(Learner):
         return Replay(blocks, self.rollout_length, self.num_envs, window)
 
     def collect(self, state: LearnerState) -> tuple[LearnerState, Trajectory]:
-        warming_up = state.clock < self._warmup_iterations
-        epsilon = self._exploration(state).get("epsilon", 0.0)
-        return self._roll_on(state, epsilon=jnp.where(warming_up, 1.0, epsilon))
+        return self._roll_on(state)
+
+    def _exploration(self, state: LearnerState) -> dict[str, Scalar]:
+        epsilon = super()._exploration(state).get("epsilon", 0.0)
+        return {"epsilon": jnp.where(state.clock < self._warmup_iterations, 1.0, epsilon)}
 
     def _start(self, state: LearnerState, key: Array) -> LearnerState:
         state = state._replace(episodes=self._fresh_episodes(state, key))
         replay = self._replay(state.networks)
-        ring = replay.empty(_stored(jax.eval_shape(self.collect, state)[1]))
+        traceable = dataclasses.replace(self, env=host.without_simulator(self.env))
+        ring = replay.empty(_stored(jax.eval_shape(traceable.collect, state)[1]))
         priorities = self.prioritized.empty(replay) if self.prioritized else None
         return state._replace(memory=Memory(ring, priorities))
 

@@ -51,16 +51,19 @@ class OnPolicy(Learner):
         batch = self.steps_per_iteration, "num_envs × rollout_length"
         require_divisible(*batch, self.num_minibatches, "num_minibatches")
 
+    @property
+    def episodes_run_on(self) -> bool:
+        return self.group_size is None
+
     def collect(self, state: LearnerState) -> tuple[LearnerState, Trajectory]:
-        options = self._exploration(state)
         if self.group_size is None:
-            return self._roll_on(state, **options)
+            return self._roll_on(state)
         key, rollout_key = jax.random.split(state.key)
         policy, groups = self.policy(state), self.num_envs // self.group_size
         play = functools.partial(
-            rollout_groups, self.env, policy, rollout_key, self.rollout_length, groups
+            rollout_groups, self._env_at(state), policy, rollout_key, self.rollout_length, groups
         )
-        trajectory = play(self.group_size, self.mesh, **options)
+        trajectory = play(self.group_size, self.mesh, **self._exploration(state))
         if self.objective.needs.greedy_return:
             score = scores(Batch.of(play(1, greedy=True), self.gamma))[trajectory.extras["group"]]
             trajectory = trajectory._replace(extras=trajectory.extras | {"greedy_return": score})
@@ -71,7 +74,7 @@ class OnPolicy(Learner):
             return super().iterate(state)
         state, first = self.collect(state)
         state, trajectory, more_rounds = resample(self, self.group_size, state, first)
-        state, tallies = self._update(state, trajectory)
+        state, tallies = self.absorb(state, trajectory)
         # The episodes that were kept are a biased sample, so the first round's are logged.
         extra = {"extra_steps": more_rounds * self.steps_per_iteration}
         return state, tallies | first.tallies() | extra

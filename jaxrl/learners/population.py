@@ -47,6 +47,10 @@ class Population(Learner):
             require_divisible(self.population, "population", self.mesh.size, "devices")
 
     @property
+    def episodes_run_on(self) -> bool:
+        return False
+
+    @property
     def actor(self) -> Agent:
         agent = self.networks["actor"].agent
         return agent if writes_action(agent, self.env) else super().actor
@@ -57,11 +61,11 @@ class Population(Learner):
         centre, unravel = ravel_pytree(variables.params)
         noise = jax.random.normal(noise_key, (self.population // 2, centre.size), centre.dtype)
         members = centre + self.sigma * jnp.concatenate([noise, -noise])
-        episodes = self.num_envs // self.population
+        env, episodes = self._env_at(state), self.num_envs // self.population
 
         def score(member: Array) -> tuple[Evaluation, Array]:
             policy = Policy(agent, variables._replace(params=unravel(member)))
-            last = play(self.env, policy, episodes_key, episodes, True, self.rollout_length, 0)
+            last = play(env, policy, episodes_key, episodes, True, self.rollout_length, 0)
             return last.result, last.terminated
 
         score_all = sharding.on_each_device(self.mesh, jax.vmap(score, out_axes=1), (0,), 1)
@@ -90,7 +94,7 @@ class Population(Learner):
         policy = self.policy(state)
         if trees.is_empty(policy.variables.stats):
             return state.networks
-        episode = rollout_groups(self.env, policy, key, self.rollout_length, 1, 1)
+        episode = rollout_groups(self._env_at(state), policy, key, self.rollout_length, 1, 1)
         nets = bind(self.networks, state.networks, {"actor": episode.carry}, key)
         return adapt_stats(state.networks, nets, Batch.of(episode, self.gamma))
 

@@ -55,6 +55,7 @@ from jaxrl.objectives.group_advantages import (
     leave_one_out,
     soft_baseline,
 )
+from jaxrl.objectives.limits import limit
 from jaxrl.objectives.networks import Networks
 from jaxrl.objectives.objective import Objective, chain
 from jaxrl.objectives.parts import Term, Transform, term, transform
@@ -124,6 +125,7 @@ __all__ = [
     "last_reward",
     "leave_one_out",
     "length_penalty",
+    "limit",
     "mask_truncated",
     "maths",
     "n_step_returns",

@@ -7,7 +7,7 @@ from jaxrl.runs.callbacks import Callback
 from jaxrl.runs.comparing import compare
 from jaxrl.runs.exporting import export
 from jaxrl.runs.hosting import Interrupted
-from jaxrl.runs.loading import load
+from jaxrl.runs.loading import assess, load
 from jaxrl.runs.member import Member
 from jaxrl.runs.rendering import render
 from jaxrl.runs.scheduling import schedule
@@ -17,6 +17,7 @@ from jaxrl.runs.training import Run, run
 
 if TYPE_CHECKING:
     from jaxrl.runs.plotting import plot
+    from jaxrl.runs.trace_plots import plot_traces
 
 __all__ = [
     "Callback",
@@ -26,18 +27,21 @@ __all__ = [
     "Run",
     "Sweep",
     "WandbLog",
+    "assess",
     "compare",
     "export",
     "load",
     "plot",
+    "plot_traces",
     "render",
     "run",
     "schedule",
     "sweep",
 ]
+_PLOTS = {"plot": "plotting", "plot_traces": "trace_plots"}
 
 
 def __getattr__(name: str) -> Any:
-    if name == "plot":  # training does not wait for matplotlib
-        return importlib.import_module("jaxrl.runs.plotting").plot
+    if name in _PLOTS:  # training does not wait for matplotlib
+        return getattr(importlib.import_module(f"jaxrl.runs.{_PLOTS[name]}"), name)
     raise AttributeError(f"module 'jaxrl.runs' has no attribute {name!r}")

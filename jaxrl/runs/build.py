@@ -1,5 +1,6 @@
 """From the names in a config to an env and a learner."""
 
+import dataclasses
 import inspect
 from collections.abc import Callable
 from pathlib import Path
@@ -18,9 +19,10 @@ from jaxrl.core.settings import alternatives, coerce, coerce_arguments
 from jaxrl.core.trajectory import Trajectory
 from jaxrl.envs.registry import import_object
 from jaxrl.learners import Learner
-from jaxrl.objectives import Objective, recipes
+from jaxrl.objectives import Objective, chain, limit, recipes
 from jaxrl.runs.config import OBJECT_SETTINGS, Config, section
 from jaxrl.runs.fingerprint import is_placeholder
+from jaxrl.teaching.team_learner import is_team, together
 
 LEARNERS: dict[str, Callable[..., Learner]] = {
     name: getattr(learners, name)
@@ -109,7 +111,22 @@ def make_learner(config: Config, env: Env) -> Learner:
                 f"{name}.{next(iter(own))} needs {name} to be given by name, as in "
                 "objective=dapo objective.high=0.3 or agent=transformer agent.window=8."
             )
-    return LEARNERS[config["learner"]](env, **settings)
+    recipe = LEARNERS[config["learner"]]
+    if is_team(env):
+        return together(lambda *x, **y: _limited(recipe(*x, **y), config), env, **settings)
+    return _limited(recipe(env, **settings), config)
+
+
+def _limited(learner: Learner, config: Config) -> Learner:
+    """`limit=<figure> limit.at_most=…` goes in front of whatever objective the learner has."""
+    figure, settings = config.get("limit"), section(config, "limit")
+    if figure is None and not settings:
+        return learner
+    if figure is None:
+        raise UsageError("Name the figure to limit, as in limit=runaway limit.at_most=0.01.")
+    return dataclasses.replace(
+        learner, objective=chain(limit(figure, **settings), learner.objective)
+    )
 
 
 def annotations(config: Config) -> dict[str, Any]:

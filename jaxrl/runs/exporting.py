@@ -41,13 +41,14 @@ def export(
     def act(*flat: Array) -> tuple[Array, ...]:
         obs, carry = jax.tree.unflatten(structure, flat)
         carry, action = policy.act(carry, obs)
-        return action, *jax.tree.leaves(carry)
+        return tuple(jax.tree.leaves((action, carry)))
 
+    actions = _leaf_names("action", env.action_space.zeros())
     carry_names = [name for name in names if name.startswith("carry_")]
     signature = {
         "inputs": _describe(names, inputs),
         "outputs": _describe(
-            ["action", *(f"next_{n}" for n in carry_names)], jax.eval_shape(act, *inputs)
+            [*actions, *(f"next_{n}" for n in carry_names)], jax.eval_shape(act, *inputs)
         ),
     }
     writers = {"stablehlo": _to_stablehlo, "onnx": _to_onnx}

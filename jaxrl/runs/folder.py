@@ -13,6 +13,7 @@ from typing import Any
 import filelock
 import jax
 
+from jaxrl.core.env import Wrapper
 from jaxrl.core.errors import UsageError
 from jaxrl.runs import hosts
 from jaxrl.runs.config import Config, read_config
@@ -23,8 +24,10 @@ _PARTIAL = ".partial"
 
 def title(config: Config) -> str:
     subject = Path(config["model"]).name if "model" in config else config.get("env", "")
+    while isinstance(subject, Wrapper):
+        subject = subject.env
     name = subject if isinstance(subject, str) else type(subject).__name__
-    return f"{config.get('learner', 'stages')} {name}"
+    return f"{config.get('learner', 'design' if 'design' in config else 'stages')} {name}".strip()
 
 
 def _fresh_folder(config: Config) -> Path:

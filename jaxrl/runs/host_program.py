@@ -1,8 +1,7 @@
 """A `Program` for a learner whose iterations run on the host, and call compiled parts."""
 
-import contextlib
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -15,6 +14,7 @@ from jaxrl.core.metrics import Metrics
 from jaxrl.core.policy import Policy
 from jaxrl.learners import Learner, LearnerState
 from jaxrl.runs.checkpoints import ANY_BYTES
+from jaxrl.runs.compile_time import timing_compilation
 from jaxrl.runs.layout import Layout
 from jaxrl.runs.member import Member
 from jaxrl.runs.options import Options
@@ -33,6 +33,7 @@ class HostProgram:
     """
 
     on_host = True
+    last_whole: Progress | None = None
 
     def __init__(
         self,
@@ -79,7 +80,7 @@ class HostProgram:
     ) -> tuple[Progress, Metrics, float]:
         """One iteration, which is a row."""
         began, compiled_before = time.perf_counter(), self.compile_seconds
-        with self._timing_compilation():
+        with timing_compilation(self):
             state = with_frozen(with_keys(progress.state, self._like), self._frozen)
             state, tallies = self.learner.iterate(state)
             row = jax.device_get(metrics.resolve(tallies))
@@ -92,7 +93,7 @@ class HostProgram:
         """The last result is kept, as a run asks for that of its final weights twice."""
         mark = jax.tree.leaves(variables.params)[0]
         if self._scored is None or self._scored[0] is not mark:
-            with self._timing_compilation():
+            with timing_compilation(self):
                 self._scored = mark, self._score(self.policy(variables))
         return self._scored[1]
 
@@ -102,24 +103,6 @@ class HostProgram:
 
     def _progress(self, state: LearnerState, diverged_at: int = 0) -> Progress:
         return Progress(without_keys(state), {}, jax.numpy.int32(diverged_at))
-
-    @contextlib.contextmanager
-    def _timing_compilation(self) -> Iterator[None]:
-        spans: list[tuple[float, float]] = []
-
-        def note(event: str, start_time: float, end_time: float, **_: Any) -> None:
-            if event.startswith("/jax/core/compile/"):
-                spans[:] = [
-                    *(span for span in spans if span[0] < start_time),
-                    (start_time, end_time),
-                ]
-
-        jax.monitoring.register_event_time_span_listener(note)
-        try:
-            yield
-        finally:
-            jax.monitoring.unregister_event_time_span_listener(note)
-            self.compile_seconds += sum(end - start for start, end in spans)
 
 
 def _shape_of(leaf: Any) -> Any:

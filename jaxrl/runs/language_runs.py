@@ -42,7 +42,7 @@ def train(
     out: str | os.PathLike[str] | None,
     callbacks: Sequence[Callback],
     progress: bool,
-) -> stages.Result:
+) -> stages.Run:
     if jax.process_count() > 1:
         raise UsageError("A language model trains in one process, on any of its devices.")
     built = language_build.check(config)
@@ -77,7 +77,7 @@ def train(
             (result,) = loop.run({})
             counts = {"tasks": learner.env.size, "overlong_tasks": learner.env.overlong}
             summary = write_summary(path, result | counts | loop.seconds, layout.devices)
-    return path, summary, program.policy(actor_variables(loop.progress))
+    return stages.Run(path, summary, program.policy(actor_variables(loop.progress)))
 
 
 def _logs(path: Path, config: Config, learner: Any) -> list[language_logs.LinesLog]:

@@ -9,21 +9,23 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxrl.core.agent import Variables
+from jaxrl.core.agent import Agent, Variables
 from jaxrl.core.env import Env
 from jaxrl.core.errors import UsageError
 from jaxrl.core.policy import Policy
 from jaxrl.core.struct import PyTree
-from jaxrl.runs import build, folder, language_runs, stages
+from jaxrl.runs import assessing, build, designs, folder, language_runs, stages
 from jaxrl.runs.checkpoints import Checkpoints, MismatchError
 from jaxrl.runs.config import Config
 from jaxrl.runs.layout import Layout
 from jaxrl.runs.plan import Plan, member_config, split_member
 from jaxrl.runs.program import Program
 from jaxrl.runs.resolve import is_sweep, override, resolve
+from jaxrl.teaching.design import Design, Trained
+from jaxrl.teaching.skills import Scenarios
 
 # A policy does not depend on these, so a run that was given them as objects loads without them.
-_TRAINING_ONLY = ("critic", "objective", "optimizer")
+_TRAINING_ONLY = ("critic", "objective", "optimizer", "limit")
 
 
 class Loaded(NamedTuple):
@@ -41,7 +43,7 @@ def load(
         member: for a sweep, which one; by default the best member of the best trial. The path
             `<sweep>/3` means the same as `member=3`.
         best: take the weights that did best in the run's evaluations, rather than the last.
-        **objects: `agent=` or `env=` again, if the run was given one as a Python object.
+        **objects: `agent=`, `env=` or `design=` again, if the run was given one as a Python object.
     """
     if is_language_run(Path(folder)):
         return language_runs.open_policy(Path(folder), best, objects)
@@ -57,6 +59,9 @@ def open_run(
     path: Path, member: int | None, best: bool, overrides: Config, without: Collection[str] = ()
 ) -> Loaded:
     """A run's config, env and policy, with overrides and `without` some stored settings."""
+    if is_design_run(path):
+        config, design, trained = open_design(path, best, overrides)
+        return Loaded(config, design.env, design.policy(trained))
     stored = _Stored.find(path, member)
     if "model" in stored.config:
         raise UsageError(f"{path} holds a language model: only eval and export apply to it.")
@@ -72,6 +77,54 @@ def open_run(
     if not all(np.isfinite(weights).all() for weights in jax.tree.leaves(variables.params)):
         logging.getLogger("jaxrl").warning("%s diverged: its weights are not finite.", path)
     return Loaded(config, env, Policy(learner.actor, jax.device_put(variables)))
+
+
+def is_design_run(path: Path) -> bool:
+    return (path / "config.yaml").is_file() and "design" in folder.require_run(path)
+
+
+def open_design(path: Path, best: bool, overrides: Config) -> tuple[Config, Design, Trained]:
+    """A design's run: its config with the overrides, the design, and each skill's policy."""
+    if not is_design_run(path):
+        folder.require_run(path)
+        raise UsageError(f"{path} is not the run of a design. Use `jaxrl eval`.")
+    stored, given = override(folder.require_run(path), overrides)
+    for name in given:
+        if name.partition(".")[0] not in ("design", "env", "eval_steps"):
+            raise UsageError(f"A trained design takes only design, env and eval_steps, not {name}.")
+    design, trained = designs.design_of(stored | given), dict[str, Policy]()
+    for name in design.stages:
+        if not (path / name / "checkpoints").is_dir():
+            raise UsageError(f"{path} has not trained the skill {name!r} yet. Continue the run.")
+        own = (design[name].settings or {}).get("agent")
+        objects = {"agent": own} if isinstance(own, Agent) else {}
+        objects["env"] = design.env_for(name, trained)
+        trained[name] = open_run(path / name, None, best, objects).policy
+    return stored | given, design, trained
+
+
+def assess(
+    folder: str | os.PathLike[str],
+    *,
+    episodes: int = assessing.EPISODES,
+    seed: int = 0,
+    skill: str | None = None,
+    scenarios: Scenarios | None = None,
+    best: bool = False,
+    out: str | os.PathLike[str] | None = None,
+    **overrides: Any,
+) -> dict[str, Any]:
+    """Run a trained design in each scenario, write its traces, and give their statistics.
+
+    Args:
+        skill: by default the top one; `scenarios` default to its own.
+        out: by default `assessment` in the folder.
+        **overrides: `design=` again, if it was a Python object, and changes to the env.
+    """
+    config, design, trained = open_design(Path(folder), best, overrides)
+    options = {"skill": skill, "scenarios": scenarios, "steps": config.get("eval_steps")}
+    where = Path(out or Path(folder, "assessment"))
+    return assessing.write(design, trained, where, episodes, seed, **options)
 
 
 def member_settings(path: Path) -> Config:

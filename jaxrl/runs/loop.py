@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from jaxrl.core.agent import Variables
-from jaxrl.core.errors import UsageError
+from jaxrl.core.errors import SimulatorError, UsageError
 from jaxrl.core.metrics import Metrics
 from jaxrl.runs import hosts
 from jaxrl.runs.callbacks import Row
@@ -80,6 +80,20 @@ class Loop:
     def run(self, initial_weights: dict[str, Variables]) -> list[dict[str, Any]]:
         """Each member's result. The initial weights count only on a fresh start."""
         self._begin(initial_weights)
+        try:
+            return self._run()
+        except SimulatorError as error:
+            self.progress = self.program.last_whole or self.progress
+            self.clock = int(self.layout.fetch(self.progress.state.clock))
+            if self.steps not in self.checkpoints.steps():
+                self._save()
+            raise SimulatorError(
+                f"{error}\nThe run is saved at step {self.steps:,}. The same command continues it."
+            ) from error
+        finally:
+            self.program.learner.close()
+
+    def _run(self) -> list[dict[str, Any]]:
         self._each("start", [self.steps] * len(self.members))
         if self.program.on_host and not self.checkpoints.steps():
             self._log_row({}, evaluate=True)  # a pretrained model has a score to start from

@@ -22,6 +22,7 @@ from jaxrl.runs.resolve import is_sweep
 
 Kind = Literal["curves", "heatmap", "parallel"]
 Curve = dict[int, float]
+STYLE: Any = {"text.parse_math": False, "font.size": 9}  # users' names stay text
 _MOST_CURVES = 10
 _MOST_TICKS = 12
 _SCORE = "evaluation return, interquartile mean over seeds"
@@ -45,7 +46,7 @@ def plot(
     paths = [Path(path) for path in folders]
     if not paths or (coerce("kind", kind, Kind) != "curves" and len(paths) > 1):
         raise UsageError(f"A {kind} plot takes {'a' if paths else 'at least one'} folder.")
-    with mpl.rc_context({"text.parse_math": False, "font.size": 9}):  # users' names stay text
+    with mpl.rc_context(STYLE):
         figure = Figure(figsize=(8, 4.5), layout="constrained")
         if kind == "curves":
             _draw_curves(figure.subplots(), _curves(paths, metric), metric)
@@ -55,11 +56,11 @@ def plot(
         whole = [split_member(path)[0] for path in paths]
         figure.suptitle(", ".join({folder.title(folder.require_run(p)): 0 for p in whole}))
         if out is not None:
-            _save(figure, Path(out))
+            save(figure, Path(out))
     return figure
 
 
-def _save(figure: Figure, path: Path) -> None:
+def save(figure: Figure, path: Path) -> None:
     formats = [f".{name}" for name in figure.canvas.get_supported_filetypes()]
     if path.suffix.lower() not in formats:
         raise UsageError(f"{path} must end in a picture's suffix, such as .png, .svg or .pdf.")

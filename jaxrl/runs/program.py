@@ -91,6 +91,7 @@ class Program:
     """Trains any of the given members, which must agree in all but their `Numbers`."""
 
     on_host = False
+    last_whole: Progress | None = None  # what to save if an outside simulator fails
 
     def __init__(self, members: Sequence[Member], layout: Layout) -> None:
         began = time.perf_counter()
@@ -190,22 +191,10 @@ class Program:
         self, numbers: Numbers, progress: Progress, iterations: Array, ends_row: Array
     ) -> tuple[Progress, Metrics]:
         def iterate(_: int, sofar: Progress) -> Progress:
-            state, tallies = self._iterate(numbers, sofar.state)
-            losses = [tally for name, tally in tallies.items() if name.startswith("loss/")]
-            after = Progress(state, metrics.add(sofar.tallies, tallies), sofar.diverged_at)
-            return _noting_divergence(after, losses)
+            return noting(sofar, *self._iterate(numbers, sofar.state))
 
         progress = jax.lax.fori_loop(0, iterations, iterate, with_keys(progress, self._typed))
-        # Losses are read before the step that they cause, so a row's last step is checked here.
-        weights = [network.variables.params for network in progress.state.networks.values()]
-        closed = _noting_divergence(progress, weights)
-        tallies, diverged_at = trees.where(
-            ends_row,
-            (metrics.zeros_like(progress.tallies), closed.diverged_at),
-            (progress.tallies, progress.diverged_at),
-        )
-        after = Progress(progress.state, tallies, diverged_at)
-        return without_keys(after), metrics.resolve(progress.tallies)
+        return closing_row(without_keys(progress), ends_row)
 
     def _evaluate(self, numbers: Numbers, variables: Variables, for_selection: Array) -> Evaluation:
         learner, key = self._learner(numbers), episodes_key(0, for_selection=for_selection)
@@ -216,6 +205,26 @@ class Program:
 
 def actor_variables(progress: Progress) -> Variables:
     return progress.state.networks["actor"].variables
+
+
+def noting(sofar: Progress, state: LearnerState, tallies: Tallies) -> Progress:
+    """The progress after an iteration."""
+    losses = [tally for name, tally in tallies.items() if name.startswith("loss/")]
+    after = Progress(state, metrics.add(sofar.tallies, tallies), sofar.diverged_at)
+    return _noting_divergence(after, losses)
+
+
+def closing_row(progress: Progress, ends_row: Array) -> tuple[Progress, Metrics]:
+    """The row's metrics so far and, if it ends here, progress that has begun the next."""
+    # Losses are read before the step that they cause, so a row's last step is checked here.
+    weights = [network.variables.params for network in progress.state.networks.values()]
+    closed = _noting_divergence(progress, weights)
+    tallies, diverged_at = trees.where(
+        ends_row,
+        (metrics.zeros_like(progress.tallies), closed.diverged_at),
+        (progress.tallies, progress.diverged_at),
+    )
+    return Progress(progress.state, tallies, diverged_at), metrics.resolve(progress.tallies)
 
 
 def _noting_divergence(progress: Progress, watched: PyTree) -> Progress:

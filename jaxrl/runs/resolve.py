@@ -25,6 +25,7 @@ from jaxrl.runs.config import (
     without_replaced,
 )
 from jaxrl.runs.options import OPTIONS, Options, Seed
+from jaxrl.teaching import Design
 
 _CONFIGS = Path(__file__).parent / "configs"
 _PRESETS = Path(__file__).parent / "presets"
@@ -58,9 +59,16 @@ def presets(learner: str) -> dict[str, Config]:
     return read_yaml(path) if path.exists() else {}
 
 
-def gather(source: str | os.PathLike[str], env: Any, overrides: Config) -> list[Config]:
-    """The layers of a request: a learner's name or a YAML file, then the env and overrides."""
+def preset_for(learner: str, env: Any) -> Config:
+    """Gymnasium's classic tasks share those of gymnax's copies."""
+    return presets(learner).get(env.removeprefix("gymnasium/"), {}) if isinstance(env, str) else {}
+
+
+def gather(source: str | os.PathLike[str] | Design, env: Any, overrides: Config) -> list[Config]:
+    """The layers of a request: a learner, a design or a YAML file, then the env and overrides."""
     overrides = overrides if env is None else {"env": env} | overrides
+    if isinstance(source, Design) or (isinstance(source, str) and build.names_code(source)):
+        return override({"design": source}, overrides)
     path = Path(source)
     if not path.exists() and (_CONFIGS / path.name).is_file() and path.name == str(source):
         path = _CONFIGS / path
@@ -114,8 +122,8 @@ def resolve(layers: list[Config]) -> Config:
         if asked.get(name) is None:
             raise UsageError(f"No {name} was given. Name one, such as {example}.")
     learner, parameters = asked["learner"], build.learner_parameters(asked["learner"])
-    known = ["learner", "env", "preset", "format", *parameters, *OPTIONS, *SWEEP_OPTIONS]
-    nested = ("env.", *(f"{name}." for name in OBJECT_SETTINGS if name in parameters))
+    known = ["learner", "env", "preset", "format", "limit", *parameters, *OPTIONS, *SWEEP_OPTIONS]
+    nested = ("env.", "limit.", *(f"{name}." for name in OBJECT_SETTINGS if name in parameters))
     for name in asked:
         setting = name.removeprefix("sweep.")
         if setting not in known and not setting.startswith(nested):
@@ -130,7 +138,7 @@ def resolve(layers: list[Config]) -> Config:
     config |= {name: parameter.default for name, parameter in parameters.items()} | OPTIONS
     # A stored config is complete, so a later release's presets must not reach it.
     wants_preset = coerce("preset", asked.get("preset", "format" not in asked), bool)
-    preset = presets(learner).get(asked["env"], {}) if isinstance(asked["env"], str) else {}
+    preset = preset_for(learner, asked["env"])
     for layer in [preset if wants_preset else {}, *layers]:
         replaced = build.replaced_shorthands(learner, layer) | {f"sweep.{name}" for name in layer}
         replaced |= set(section(layer, "sweep"))
@@ -174,7 +182,7 @@ def defaults(name: str) -> Config:
     if (recipe := name.removeprefix("objective=")) in build.OBJECTIVES:
         own = inspect.signature(build.OBJECTIVES[recipe]).parameters.values()
         return {f"objective.{p.name}": None if p.default is p.empty else p.default for p in own}
-    if ":" not in name and name not in env_names():
+    if ":" not in name and not name.startswith("gymnasium/") and name not in env_names():
         known = [*build.LEARNERS, *build.OBJECTIVES, *env_names()]
         raise unknown_name("learner, objective or env", name, known)
     return _env_settings(name)
@@ -182,5 +190,5 @@ def defaults(name: str) -> Config:
 
 def _env_settings(name: str | Env) -> Config:
     env = build.make_env({"env": name})
-    settings = section(_by_name(env), "env") or vars(env)
+    settings = section(_by_name(env), "env") or env.current_settings()
     return {f"env.{setting}": storable(value) for setting, value in settings.items()}

@@ -1,5 +1,6 @@
 """Sizes that are found by trying: `num_envs=auto`, and how many members train at once."""
 
+import contextlib
 import dataclasses
 import logging
 import math
@@ -12,7 +13,8 @@ from jaxrl.runs import build, hosts
 from jaxrl.runs.layout import Layout, memory_per_device, total_memory
 from jaxrl.runs.member import Member
 from jaxrl.runs.program import Program
-from jaxrl.runs.resolve import presets
+from jaxrl.runs.resolve import preset_for
+from jaxrl.runs.simulator_program import program_for
 
 _WORTHWHILE_GAIN = 1.1
 _FEWEST_ITERATIONS = 20  # a batch that leaves fewer is fast, but learns little
@@ -25,7 +27,7 @@ _log = logging.getLogger("jaxrl")
 def choose_num_envs(member: Member, layout: Layout) -> int:
     """Double the preset's count while steps per second rise by a tenth."""
     learner, env = member.config["learner"], member.config["env"]
-    preset = presets(learner).get(env, {}) if isinstance(env, str) else {}
+    preset = preset_for(learner, env)
     count = preset.get("num_envs", build.learner_parameters(learner)["num_envs"].default)
     parts = [member.config.get(name, 1) for name in ("group_size", "population", "num_minibatches")]
     parts.append(layout.devices if layout.width is None else 1)
@@ -37,10 +39,11 @@ def choose_num_envs(member: Member, layout: Layout) -> int:
             {"warmup_steps": 0} if "warmup_steps" in member.config else {}
         )
         trial = dataclasses.replace(member, config=member.config | changes)
-        program = Program([trial], layout)
+        program = program_for([trial], layout)
         if fastest and (program.learner.iterations < _FEWEST_ITERATIONS or not _fits(program)):
             return chosen
-        speed = _steps_per_second(program, trial)
+        with contextlib.closing(program.learner):
+            speed = _steps_per_second(program, trial)
         _log.info("num_envs=%d gives %s steps/s.", count, f"{speed:,.0f}")
         if speed < _WORTHWHILE_GAIN * fastest:
             return chosen
@@ -83,12 +86,12 @@ def even_layout(members: int, devices: int, most: int | None) -> Layout:
 
 
 def fitting_program(
-    program_for: Callable[[Layout], Program], members: int, devices: int, most: int | None
+    program_on: Callable[[Layout], Program], members: int, devices: int, most: int | None
 ) -> Program:
     """The program that trains as many of the members at once as fit in memory."""
     while True:
         layout = even_layout(members, devices, most)
-        program = program_for(layout)
+        program = program_on(layout)
         if layout.width == layout.devices or layout.width is None or _fits(program):
             return program
         share = hosts.gather(memory_per_device()).min() / program.bytes_per_device()

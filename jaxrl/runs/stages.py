@@ -1,10 +1,10 @@
-"""Runs one after another in one folder, each from the weights of the one before."""
+"""Runs one after another in one folder, each building on those before."""
 
 import os
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from jaxrl.core.errors import UsageError
 from jaxrl.core.policy import Policy
@@ -12,11 +12,51 @@ from jaxrl.runs import build, folder, language_build, language_settings
 from jaxrl.runs.config import Config, section, storable, to_yaml, without_replaced
 from jaxrl.runs.resolve import resolve
 
-Result = tuple[Path, dict[str, Any], Policy]
+
+class Run(NamedTuple):
+    """A finished run: where it is, its `summary.json`, and its last policy."""
+
+    folder: Path
+    summary: dict[str, Any]
+    policy: Policy
+
+
+class Course:
+    """How stages follow one another. In this one, each starts from the last one's weights."""
+
+    def __init__(self, config: Config) -> None:
+        self.config, self.names = config, _names(config)
+
+    def layers(self, stage: str, done: dict[str, Run] | None) -> list[Config]:
+        """A stage's request, given the runs before it; or given None, one to check."""
+        last = [*(done or {}).values()][-1:]
+        return [*self.asked(stage), *({"init_from": str(run.folder.resolve())} for run in last)]
+
+    def asked(self, stage: str, *, but: tuple[str, ...] = ()) -> list[Config]:
+        """The shared settings, but for some sections, and then the stage's own."""
+        left_out = ("stages", "format", *but)
+        shared = {k: v for k, v in self.config.items() if k.partition(".")[0] not in left_out}
+        own = section(self.config, f"stages.{stage}")
+        return [without_replaced(shared, own), own]
+
+    def conclude(self, path: Path, done: dict[str, Run]) -> Run:
+        """The whole folder's result, once every stage has trained."""
+        return done[self.names[-1]]
 
 
 def are_staged(layers: list[Config]) -> bool:
     return any(section(layer, "stages") for layer in layers)
+
+
+def merged(layers: list[Config]) -> Config:
+    config: Config = {}
+    for layer in layers:  # a later layer's shared setting also overrides the stages' own
+        config = {
+            k: v
+            for k, v in config.items()
+            if not (k.startswith("stages.") and k.split(".", 2)[-1] in layer)
+        } | layer
+    return config | language_settings.files_of(config)
 
 
 def _names(config: Config) -> list[str]:
@@ -29,69 +69,65 @@ def _names(config: Config) -> list[str]:
     return names
 
 
-def _layers(config: Config, stage: str) -> list[Config]:
-    shared = {k: v for k, v in config.items() if not k.startswith("stages.") and k != "format"}
-    own = section(config, f"stages.{stage}")
-    return [without_replaced(shared, own), own]
+def _begun(path: Path, config: Config) -> list[str]:
+    names = config.get("order") or _names(config)
+    return [name for name in names if (path / name / "checkpoints").is_dir()]
 
 
 def last_stage(path: Path) -> Path:
     """The folder of the last stage that has begun; for any other run, the path as it is."""
-    names = _names(folder.require_run(path)) if (path / "config.yaml").is_file() else []
-    return next((path / x for x in reversed(names) if (path / x / "checkpoints").is_dir()), path)
+    begun = _begun(path, folder.require_run(path)) if (path / "config.yaml").is_file() else []
+    return path / begun[-1] if begun else path
 
 
 def train(
-    layers: list[Config],
+    course: Course,
     out: str | os.PathLike[str] | None,
-    train_one: Callable[[list[Config], Path], Result],
-) -> Result:
-    config: Config = {}
-    for layer in layers:  # a later layer's shared setting also overrides the stages' own
-        config = {
-            k: v
-            for k, v in config.items()
-            if not (k.startswith("stages.") and k.split(".", 2)[-1] in layer)
-        } | layer
-    config |= language_settings.files_of(config)
-    names = _names(config)
-    _check([resolve(_layers(config, name)) for name in names])
-    with folder.claimed(out, config) as path:
-        _require_same_past(path, config)
-        folder.replace_file(path / "config.yaml", to_yaml(config))
-        summaries: dict[str, Any] = {}
-        start: Config = {}
-        for name in names:
-            _, summaries[name], policy = train_one([*_layers(config, name), start], path / name)
-            start = {"init_from": str((path / name).resolve())}
-            if summaries[name]["diverged_at"]:
+    train_one: Callable[[list[Config], Path], Run],
+) -> Run:
+    configs = {name: resolve(course.layers(name, None)) for name in course.names}
+    _check(configs)
+    with folder.claimed(out, course.config) as path:
+        _require_same_past(path, configs)
+        folder.replace_file(path / "config.yaml", to_yaml(course.config))
+        done: dict[str, Run] = {}
+        for name in course.names:
+            result = done[name] = train_one(course.layers(name, done), path / name)
+            if result.summary["diverged_at"]:
                 break
-        summary = summaries[name] | {"stages": summaries}
+        else:
+            result = course.conclude(path, done)
+        summary = result.summary | {"stages": {name: run.summary for name, run in done.items()}}
         folder.write_json(path / "summary.json", summary)
-    return path, summary, policy
+    return Run(path, summary, result.policy)
 
 
-def _check(configs: list[Config]) -> None:
+def _check(configs: dict[str, Config]) -> None:
     """Name a later stage's mistake before the first one trains."""
-    for config in configs:
-        if "model" in config:
-            language_build.check(config)
-            language_build.require_same_base(configs[0], config, "The first stage")
-        elif config["num_envs"] != "auto":
-            build.make_learner(config, build.make_env(config))
+    for name, config in configs.items():
+        try:
+            if "model" in config:
+                language_build.check(config)
+                language_build.require_same_base(
+                    next(iter(configs.values())), config, "The first stage"
+                )
+            elif config["num_envs"] != "auto":
+                build.make_learner(config, build.make_env(config))
+        except UsageError as error:
+            raise UsageError(f"In the stage {name}: {error}") from error
 
 
-def _require_same_past(path: Path, config: Config) -> None:
+def _require_same_past(path: Path, configs: dict[str, Config]) -> None:
     """Each stage checks its own settings, but cannot know that another has built on it."""
     stored = folder.stored_config(path)
     if stored is None:
         return
-    if not _names(stored):
+    if "order" not in stored and not _names(stored):
         raise UsageError(f"{path} holds a run without stages. Name a new folder.")
-    begun = [name for name in _names(stored) if (path / name / "checkpoints").is_dir()]
-    if begun != _names(config)[: len(begun)]:
+    begun = _begun(path, stored)
+    if begun != list(configs)[: len(begun)]:
         raise UsageError(f"{path} has begun the stages {', '.join(begun)}: keep those first.")
     for name in begun[:-1]:
-        before, now = (resolve(_layers(each, name)).get("steps") for each in (stored, config))
-        if storable(before) != storable(now):
+        before, now = folder.require_run(path / name)["steps"], configs[name].get("steps")
+        if now is not None and before != storable(now):
             raise UsageError(f"The stage {name} cannot grow: the next one has started from it.")

@@ -12,6 +12,7 @@ import numpy as np
 from jaxrl.core import trees
 from jaxrl.core.env import Env
 from jaxrl.core.errors import UsageError
+from jaxrl.core.host import runs_on_host
 from jaxrl.core.policy import Policy
 from jaxrl.runs import build, folder, loading, sizing, statistics
 from jaxrl.runs.callbacks import Callback
@@ -64,10 +65,18 @@ def sweep(
 def run_sweep(
     layers: list[Config], out: PathLike | None, callbacks: Sequence[Callback], progress: bool
 ) -> Sweep:
-    if any("model" in layer or section(layer, "stages") for layer in layers):
-        raise UsageError("Language models and stages are not swept: train each setting by itself.")
+    if any({"model", "design"} & set(layer) or section(layer, "stages") for layer in layers):
+        raise UsageError(
+            "Language models, designs and stages are not swept: train each setting by itself."
+        )
     config = resolve([{"seeds": 1}, *layers])
-    config = with_env_defaults(config, build.make_env(config | Search.of(config).extremes()[0]))
+    env = build.make_env(config | Search.of(config).extremes()[0])
+    if runs_on_host(env):
+        raise UsageError(
+            "An outside simulator cannot be swept, as a sweep is one compiled program. "
+            "Train each setting by itself."
+        )
+    config = with_env_defaults(config, env)
     with folder.claimed(out, config) as path:
         sweeper = _Sweeper(path, continuing(path, config, layers))
         with hosting(path, sweeper.config, callbacks, sweeper.steps if progress else None) as host:

@@ -3,8 +3,7 @@
 import logging
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 
@@ -12,7 +11,7 @@ from jaxrl.core.env import Env
 from jaxrl.core.errors import UsageError
 from jaxrl.core.policy import Policy
 from jaxrl.envs.cluster.machines.env import Cluster
-from jaxrl.runs import build, folder, language_runs, loading, stages
+from jaxrl.runs import build, designs, folder, language_runs, loading, stages
 from jaxrl.runs.callbacks import Callback
 from jaxrl.runs.checkpoints import Checkpoints
 from jaxrl.runs.config import Config
@@ -21,23 +20,18 @@ from jaxrl.runs.layout import Layout, count_devices
 from jaxrl.runs.loop import Loop
 from jaxrl.runs.member import Member
 from jaxrl.runs.options import Options
-from jaxrl.runs.program import Program, actor_variables
+from jaxrl.runs.program import actor_variables
 from jaxrl.runs.resolve import gather, is_sweep, resolve, with_env_defaults
+from jaxrl.runs.simulator_program import program_for
 from jaxrl.runs.sizing import choose_num_envs
+from jaxrl.runs.stages import Run
+from jaxrl.teaching import Design
 
 PathLike = str | os.PathLike[str]
 
 
-class Run(NamedTuple):
-    """A finished run: where it is, its `summary.json`, and its last policy."""
-
-    folder: Path
-    summary: dict[str, Any]
-    policy: Policy
-
-
 def run(
-    learner: PathLike,
+    learner: PathLike | Design,
     env: str | Mapping[str, Any] | Env | None = None,
     *,
     out: PathLike | None = None,
@@ -48,7 +42,7 @@ def run(
     """`jaxrl train` from Python: train from the preset, with logs and checkpoints in a folder.
 
     Args:
-        learner: a name such as `"ppo"`, or the path of a YAML config.
+        learner: a name such as `"ppo"`, the path of a YAML config, or a `teaching.Design`.
         env: a name, a dict such as `{"name": "CartPole-v1", "gravity": 5}`, or an `Env`.
         out: the folder; by default a new one under `runs/`. If it holds this run already, the run
             continues from its last checkpoint.
@@ -62,13 +56,13 @@ def run(
 def train(
     layers: list[Config], out: PathLike | None, callbacks: Sequence[Callback], progress: bool
 ) -> Run:
-    if stages.are_staged(layers):
-        return Run(
-            *stages.train(layers, out, lambda own, path: train(own, path, callbacks, progress))
-        )
+    if stages.are_staged(layers) or any("design" in layer for layer in layers):
+        config = stages.merged(layers)
+        course = (designs.SkillCourse if "design" in config else stages.Course)(config)
+        return stages.train(course, out, lambda own, path: train(own, path, callbacks, progress))
     config = resolve(layers)
     if "model" in config:
-        return Run(*language_runs.train(config, layers, out, callbacks, progress))
+        return language_runs.train(config, layers, out, callbacks, progress)
     if is_sweep(config):
         raise UsageError("This config describes a sweep: run it with `jaxrl sweep` or jaxrl.sweep.")
     env = build.make_env(config)
@@ -83,7 +77,7 @@ def train(
         if config["num_envs"] == "auto":
             config["num_envs"] = choose_num_envs(Member(0, config, env, path), layout)
         member, checkpoints = Member(0, config, env, path), Checkpoints(path / "checkpoints")
-        program = Program([member], layout)
+        program = program_for([member], layout)
         weights = {} if checkpoints.steps() else loading.initial_weights(program)
         steps = program.learner.iterations * program.learner.steps_per_iteration
         with hosting(path, config, callbacks, steps if progress else None) as host:

@@ -1,0 +1,161 @@
+"""Control the industrial mixer with classical controllers and with taught designs, and compare."""
+
+import argparse
+import json
+import statistics
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import matplotlib.pyplot as plt
+import numpy as np
+import optax
+
+import jaxrl
+from jaxrl import agents
+from jaxrl import teaching as tg
+
+Sensors = dict[str, jax.Array]
+PLANT, MODEL = jaxrl.make("mixer", noise=0.05), jaxrl.make("mixer", substeps=4)
+SENSORS = (
+    tg.Sensor("T", low=300, high=390),
+    tg.Sensor("Tc", low=270, high=330),
+    tg.Sensor("C", low=0, high=10),
+    tg.Sensor("C_ref", low=0, high=10),
+    tg.Sensor("T_ref", low=300, high=390),
+)
+PPO = {
+    "num_envs": 128,
+    "rollout_length": 32,
+    "num_minibatches": 8,
+    "hidden": (32, 32),
+    "gamma": 0.9,
+    "gae_lambda": 0.9,
+    "learning_rate": 3e-3,
+    "anneal_to": 0.0,
+    "entropy_weight": 0.0,
+    "reward_scale": 0.3,
+}
+ES = {"num_envs": 512, "population": 16, "learning_rate": 0.1, "sigma": 0.1, "anneal_to": 0.1}
+
+
+def tracking(s: Sensors, action: jax.Array, reward: jax.Array) -> jax.Array:
+    return jnp.exp(-jnp.abs(s["C"] - s["C_ref"])) - 0.05 * jnp.maximum(s["T"] - 388, 0)
+
+
+def with_clock(s: Sensors) -> Sensors:
+    """The ramp starts at a known step, so a skill that sees the time can lead it."""
+    return {"clock": s["step_count"] / 45 - 1}
+
+
+TEACHER = tg.Teacher(reward=tracking, transform=with_clock)
+
+
+def steer(s: Sensors, target: jax.Array, on_t: Any = 2.0, on_c: Any = 3.0) -> jax.Array:
+    """Move the coolant to the target's equilibrium, less the errors that the model predicts."""
+    t_rest, coolant_rest = MODEL.equilibrium(target)
+    c, t = MODEL.react(s["C"], s["T"], s["Tc"])
+    return coolant_rest - on_t * (t - t_rest) - on_c * (c - target) - s["Tc"]
+
+
+class Led(jaxrl.Agent):
+    """Steers to the reference of some steps ahead."""
+
+    on_t: float = 2.0
+    on_c: float = 3.0
+    lead: float = 2.0
+
+    def step(self, variables: Any, carry: Any, inputs: Any, key: jax.Array) -> tuple[Any, Any]:
+        s = inputs["obs"]
+        target, _ = MODEL.references(s["step_count"] + self.lead)
+        return carry, {"action": steer(s, target, self.on_t, self.on_c)}
+
+
+def predictive(shift: str | None = None) -> jaxrl.Agent:
+    """An MPC that tracks the reference, moved by the sensor of the name `shift`."""
+
+    def cost(s: Sensors, step: jaxrl.Step, action: jax.Array) -> jax.Array:
+        t, _, c, c_ref, _ = step.obs
+        return (c - c_ref - s.get(shift, 0)) ** 2 + 0.01 * jnp.maximum(t - 385, 0) ** 2
+
+    return tg.mpc(MODEL, MODEL.state_from, cost, horizon=5, iterations=8, step_size=0.6, effort=3e-4)
+
+
+def runaway_risk(key: jax.Array, updates: int) -> jaxrl.Policy:
+    """A classifier of "400 K within three steps", fitted to episodes of careless control."""
+    careless = agents.stateless(lambda x: {"action": x["obs"][4] - x["obs"][0]})
+    seen = jaxrl.record(PLANT, careless, key, 512).obs
+    hot = seen[..., 0] >= 400
+    soon = hot[1:-2] | hot[2:-1] | hot[3:]
+
+    def scaled(inputs: Any) -> Any:
+        s = inputs["obs"]
+        return {"features": jnp.stack([s["T"] / 30 - 12, s["Tc"] / 30 - 10, s["C"] / 3 - 2])}
+
+    net = agents.chain(agents.stateless(scaled), agents.mlp((16,)), agents.linear((), "danger"))
+    data = {"obs": dict(zip(PLANT.sensor_names, jnp.moveaxis(seen[:-3], -1, 0), strict=True))}
+    variables, adam = net.init(key, jax.tree.map(lambda x: x[0, 0], data)), optax.adam(0.03)
+
+    def loss(params: Any) -> jax.Array:
+        _, writes = agents.unroll(net, variables._replace(params=params), data, soon & False, key)
+        return optax.sigmoid_binary_cross_entropy(writes["danger"], soon).mean(where=~hot[:-3])
+
+    def update(_: int, state: Any) -> Any:
+        change, moments = adam.update(jax.grad(loss)(state[0]), state[1])
+        return optax.apply_updates(state[0], change), moments
+
+    params, _ = jax.lax.fori_loop(0, updates, update, (variables.params, adam.init(variables.params)))
+    return jaxrl.Policy(net, variables._replace(params=params))
+
+
+def designs(seed: int, share: float) -> dict[str, Any]:
+    """Each design, built when it is called. `share` scales the training budgets."""
+
+    def ppo(steps: int) -> dict[str, Any]:
+        return PPO | {"steps": int(share * steps)}
+
+    def design(*skills: tg.Skill, perceptors: Any = ()) -> tg.Design:
+        return tg.Design(PLANT, skills, SENSORS, perceptors)
+
+    def specialists() -> list[tg.Skill]:
+        hot_start = {"start_concentration": 2.0, "start_temperature": 373.0, "start_coolant": 305.0}
+        scenarios = {
+            "cold": tg.Scenario("cold", scenario="ss2"),
+            "ramp": tg.Scenario("ramp", scenario="transition"),
+            "hot": tg.Scenario("hot", scenario="ss1", **hot_start),
+        }
+        teacher = tg.Teacher(reward=tracking)
+        return [tg.learned(n, teacher, scenarios=x, **ppo(1_000_000)) for n, x in scenarios.items()]
+
+    def by_phase(s: Sensors) -> jax.Array:
+        return jnp.searchsorted(jnp.array([22, 75]), s["step_count"], "right", method="compare_all")
+
+    def wary(s: Sensors) -> Sensors:
+        return with_clock(s) | {"danger": jax.nn.sigmoid(s["danger"])}
+
+    tuning = ES | {"steps": int(share * 2_000_000)}
+    pid = tg.pid("T", "T_ref", kp=0.4, ki=0.01, kd=1.0, limits=(-10, 10))
+    cascade = tg.Teacher(reward=tracking, act=lambda s, a: a + 300 - s["Tc"])
+    pid = tg.pid("T", "T_ref", kp=1.0, ki=0.05, kd=1.0, limits=(-30, 30))
+    cascade = cascade.replace(action_space=jaxrl.spaces.Box(-30, 30, (1,)))
+    shifting = TEACHER.replace(action_space=jaxrl.spaces.Box(-1, 1, ()))
+    phases = ["cold", "ramp", "hot"]
+    return {
+        "PID": lambda: design(tg.programmed("pid", pid, cascade, tune=("kp", "ki", "kd"), **tuning)),
+        "MPC": lambda: design(tg.programmed("mpc", predictive())),
+        "Controller": lambda: design(tg.programmed("steer", lambda s: steer(s, s["C_ref"]))),
+        "Led controller": lambda: design(
+            tg.programmed("led", Led(), TEACHER, tune=("on_t", "on_c", "lead"), **tuning)
+        ),
+        "One skill": lambda: design(tg.learned("track", TEACHER, **ppo(4_000_000))),
+        "Strategy, programmed": lambda: design(*specialists(), tg.selector("phase", phases, rule=by_phase)),
+        "Strategy, learned": lambda: design(*specialists(), tg.selector("phase", phases, TEACHER, **ppo(500_000))),
+        "Perceptor": lambda: design(
+            tg.learned("track", TEACHER.replace(transform=wary), **ppo(4_000_000)),
+            perceptors=[runaway_risk(jax.random.key(seed), int(share * 300) + 1)],
+        ),
+        "Plan-execute": lambda: design(
+            tg.planner("shift", "mpc", shifting, **ppo(300_000)), tg.programmed("mpc", predictive("shift"))
+        ),
+    }

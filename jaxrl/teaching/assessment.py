@@ -1,0 +1,133 @@
+"""What a design does in each scenario, step by step and sensor by sensor."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxrl.agents import stateless
+from jaxrl.core import host
+from jaxrl.core.agent import Named
+from jaxrl.core.evaluation import record
+from jaxrl.core.settings import Count, coerce
+from jaxrl.core.spaces import Discrete
+from jaxrl.core.struct import PyTree
+from jaxrl.teaching.design import Design, Trained
+from jaxrl.teaching.roles import space_like
+from jaxrl.teaching.scenarios import Scenario, listed, with_scenarios
+from jaxrl.teaching.sensors import BUILT_IN
+from jaxrl.teaching.skills import Scenarios
+from jaxrl.teaching.taught import Taught
+
+_ENDLESS_STEPS = 3_600
+_MOST_ENTRIES = 32
+
+
+class Trace(NamedTuple):
+    """One scenario's episodes, as `[steps, episodes]` arrays. Sensors are read after each step.
+
+    The entries of a vector have a name each, as in `x[0]`. One of over 32 is shown by its mean.
+    """
+
+    live: np.ndarray
+    sensors: dict[str, np.ndarray]
+    action: dict[str, np.ndarray]
+    reward: np.ndarray
+    member_rewards: dict[str, np.ndarray]
+    skill: np.ndarray  # the number of the skill whose action reached the env
+    figures: dict[str, np.ndarray]  # with `success` and `failure`
+
+
+class Assessment(NamedTuple):
+    """A trace for each scenario, and the names that a trace's `skill` numbers."""
+
+    skills: tuple[str, ...]
+    traces: dict[str, Trace]
+
+    def summary(self) -> dict[str, Any]:
+        """By scenario: the return, the figures, each skill's share and the sensors' statistics."""
+        return {name: self._summary(trace) for name, trace in self.traces.items()}
+
+    def _summary(self, trace: Trace) -> dict[str, Any]:
+        live, lengths = trace.live, trace.live.sum(0)
+        shares = np.bincount(trace.skill[live], minlength=len(self.skills)) / live.sum()
+        at_end = lengths - 1, np.arange(len(lengths))
+        statistics = {x: getattr(np, x) for x in ("mean", "median", "std", "min", "max")}
+        return {
+            "episodes": len(lengths),
+            "mean_return": float(np.where(live, trace.reward, 0).sum(0).mean()),
+            "mean_length": float(lengths.mean()),
+            "figures": {name: float(x[at_end].mean()) for name, x in trace.figures.items()},
+            "skills": {name: float(x) for name, x in zip(self.skills, shares, strict=True) if x},
+            "sensors": {
+                name: {kind: float(of(np.float64(x[live]))) for kind, of in statistics.items()}
+                for name, x in (trace.sensors | trace.action).items()
+            },
+        }
+
+
+class _Watched(Taught):
+    """The whole skill acts by itself, and what it senses and does is the observation."""
+
+    def observe(self, looked: Named, acted: Named) -> PyTree:
+        sensors = {name: x for name, x in looked["sensed"].items() if name not in BUILT_IN}
+        shown = {
+            "sensors": sensors,
+            "action": {"action": acted["action"]},
+            "shares": looked["shares"],
+        }
+        return {kind: dict(_scalars(tree)) for kind, tree in shown.items()} | {
+            "skill": acted["skill"]
+        }
+
+
+def _scalars(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Array]]:
+    for name, x in tree.items():
+        if isinstance(x, Mapping):
+            yield from _scalars(x, f"{prefix}{name}.")
+        elif 1 < x.size <= _MOST_ENTRIES:
+            yield from ((f"{prefix}{name}[{i}]", y) for i, y in enumerate(jnp.float32(x).ravel()))
+        else:
+            yield prefix + name, jnp.float32(x).mean()
+
+
+def _idle(inputs: Named) -> Named:
+    return {"action": jnp.int32(0)}
+
+
+def assess(
+    design: Design,
+    trained: Trained,
+    key: Array,
+    episodes: int = 16,
+    *,
+    skill: str | None = None,
+    scenarios: Scenarios | None = None,
+    steps: int | None = None,
+) -> Assessment:
+    """Run a skill greedily in each scenario. Its teacher gives the rewards, and may end episodes.
+
+    Args:
+        trained: the policy of each skill that trains, by name.
+        skill: by default the top one.
+        scenarios: by default the skill's own, or else the env as it is.
+        steps: the most to take; by default the env's limit, or 3,600 if it has none.
+    """
+    chosen, episodes = design[skill] if skill else design.top, coerce("episodes", episodes, Count)
+    env = design.taught(_Watched, chosen.name, design.judged(chosen.name, trained))
+    env = dataclasses.replace(env, decision_space=Discrete(1))
+    example = jax.eval_shape(host.without_simulator(env).reset, key)[1]
+    env, traces = dataclasses.replace(env, seen_space=space_like(example)), {}
+    given = design.scenarios_of(chosen.name, chosen.scenarios if scenarios is None else scenarios)
+    for scenario in listed(given) or [Scenario("usual")]:
+        own = with_scenarios(env, scenario)
+        length = steps or own.max_steps or _ENDLESS_STEPS
+        rows = jax.device_get(record(own, stateless(_idle), key, episodes, steps=length))
+        seen, figures = rows.next_obs, {n: x for n, x in rows.info.items() if n != "scenario"}
+        shown = seen["sensors"], seen["action"], rows.reward, seen["shares"], seen["skill"]
+        traces[scenario.name] = Trace(rows.live, *shown, figures)
+    return Assessment(tuple(each.name for each in design.skills), traces)

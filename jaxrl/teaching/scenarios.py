@@ -1,0 +1,265 @@
+"""Scenarios draw an env's settings anew for each episode, and lessons put them in order."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxrl.core import host, trees
+from jaxrl.core.curriculum import Curriculum
+from jaxrl.core.env import Env, Step, Wrapper, reset_env, step_env
+from jaxrl.core.errors import UsageError, unknown_name
+from jaxrl.core.keys import beside, fold_in
+from jaxrl.core.metrics import Mean, Tallies
+from jaxrl.core.settings import Count, Fraction, checked, coerce
+from jaxrl.core.struct import PyTree, Struct
+from jaxrl.core.trajectory import Trajectory
+
+
+class Draw(Struct):
+    """A setting that differs between episodes."""
+
+    values: Array
+    is_range: bool = False
+
+    def sample(self, key: Array) -> Array:
+        if self.is_range:
+            return jax.random.uniform(key, self.values.shape[1:], jnp.float32, *self.values)
+        return jax.random.choice(key, jnp.asarray(self.values))
+
+
+@checked()
+def uniform(low: Array, high: Array) -> Draw:
+    """A range."""
+    bounds = np.float32(np.broadcast_arrays(low, high))
+    if not (np.isfinite(bounds).all() and np.all(bounds[0] <= bounds[1])):
+        raise UsageError(f"uniform({low}, {high}) needs finite bounds, with the lower one first.")
+    return Draw(bounds, is_range=True)
+
+
+def one_of(*values: Any) -> Draw:
+    """A set of numbers, or of arrays of one shape, each as likely as the others."""
+    if not values or any(isinstance(value, str) for value in values):
+        raise UsageError(f"one_of{values} needs numbers. For other choices, list a scenario each.")
+    return Draw(coerce("one_of", values, Array))
+
+
+@dataclasses.dataclass(frozen=True, init=False)
+class Scenario:
+    """Named settings of an env, each a constant, `uniform(low, high)` or `one_of(a, b, …)`."""
+
+    name: str
+    settings: dict[str, Any]
+
+    def __init__(self, name: str, /, **settings: Any) -> None:
+        vars(self).update(name=coerce("A scenario's name", name, str), settings=settings)
+
+
+@dataclasses.dataclass(frozen=True)
+class Lessons:
+    scenarios: tuple[Scenario, ...]
+    threshold: Any
+    episodes: int
+    most_steps: int | None
+    review: Any
+
+
+@checked()
+def lessons(
+    scenarios: tuple[Scenario, ...],
+    *,
+    threshold: Fraction = 0.8,
+    episodes: Count = 100,
+    most_steps: Count | None = None,
+    review: Fraction = 0.0,
+) -> Lessons:
+    """Scenarios in order, from easy to hard. Evaluation uses the last.
+
+    Args:
+        threshold: move on once this share of a lesson's latest `episodes` or so had the figure
+            `success`.
+        most_steps: move on after this many steps in any case.
+        review: the share of episodes that are drawn from the lessons before.
+    """
+    return Lessons(scenarios, threshold, episodes, most_steps, review)
+
+
+class _State(NamedTuple):
+    scenario: Array
+    settings: dict[str, Array]
+    env_state: PyTree
+
+
+class Mixed(Wrapper):
+    """Its figure `scenario` numbers the one that an episode drew.
+
+    Attributes:
+        draws: for each scenario, all the traced settings that any of them names.
+        statics: the distinct sets of static settings. A step pays for each, so most have one.
+        static_of: which of those each scenario has.
+    """
+
+    draws: tuple[dict[str, Draw], ...]
+    statics: tuple[tuple[tuple[str, Any], ...], ...]
+    static_of: tuple[int, ...]
+    chances: Array
+
+    @property
+    def max_steps(self) -> int | None:
+        limits = [self.env.replace(**dict(static)).max_steps for static in self.statics]
+        return None if None in limits else max(filter(None, limits))
+
+    def _in(self, now: _State, act: Callable[[Env], PyTree]) -> PyTree:
+        def variant(static: tuple[tuple[str, Any], ...]) -> PyTree:
+            return act(self.env.replace(**dict(static), **now.settings))
+
+        branches = [functools.partial(variant, static) for static in self.statics]
+        return jax.lax.switch(jnp.array(self.static_of)[now.scenario], branches)
+
+    def reset(self, key: Array) -> tuple[_State, PyTree]:
+        scenario = jax.random.choice(beside(key, 1), len(self.draws), p=self.chances)
+        keys = {name: fold_in(beside(key, 2), n) for n, name in enumerate(sorted(self.draws[0]))}
+        drawn = [{name: x.sample(keys[name]) for name, x in own.items()} for own in self.draws]
+        settings = jax.tree.map(lambda *x: jnp.stack(jnp.broadcast_arrays(*x))[scenario], *drawn)
+        now = _State(scenario, settings, ())
+        env_state, obs = self._in(now, lambda env: reset_env(env, key))
+        return now._replace(env_state=env_state), obs
+
+    def step(self, key: Array, state: _State, action: PyTree) -> tuple[_State, Step]:
+        env_state, step = self._in(state, lambda env: step_env(env, key, state.env_state, action))
+        info = {**step.info, "scenario": state.scenario}
+        return state._replace(env_state=env_state), step._replace(info=info)
+
+
+class Standing(NamedTuple):
+    lesson: Array
+    steps: Array  # in this lesson
+    episodes: Array  # of this lesson since the last count, and how many of them succeeded
+    successes: Array
+
+
+class Ordered(Mixed, Curriculum):
+    """Logs `lesson`, the number of the one under way."""
+
+    threshold: float
+    review: float
+    episodes: int
+    most_steps: int | None
+
+    def begin(self) -> Standing:
+        return Standing(jnp.int32(0), *[jnp.zeros((), jnp.float32)] * 3)
+
+    def at(self, standing: Standing) -> Self:
+        place, lesson = jnp.arange(len(self.draws)), standing.lesson
+        earlier = (place < lesson) * self.review / jnp.maximum(lesson, 1)
+        chances = earlier + (place == lesson) * (1 - earlier.sum())
+        return dataclasses.replace(self, chances=chances)
+
+    def advance(self, standing: Standing, trajectory: Trajectory) -> tuple[Standing, Tallies]:
+        counts = trajectory.done & (trajectory.info["scenario"] == standing.lesson)
+        steps = standing.steps + jnp.where(trajectory.done, trajectory.episode_length, 0).sum()
+        episodes = standing.episodes + counts.sum()
+        successes = (
+            standing.successes + jnp.where(counts, trajectory.info.get("success", 0), 0).sum()
+        )
+        is_due = episodes >= self.episodes
+        passed = is_due & (successes >= self.threshold * episodes) & ("success" in trajectory.info)
+        passed |= self.most_steps is not None and steps >= self.most_steps
+        passed &= standing.lesson < len(self.draws) - 1
+        tally = (jnp.where(is_due | passed, 0, x) for x in (episodes, successes))
+        after = Standing(standing.lesson + passed, jnp.where(passed, 0, steps), *tally)
+        return trees.cast_like(after, standing), {"lesson": Mean.of(standing.lesson)}
+
+
+def listed(scenarios: Scenario | Sequence[Scenario] | Lessons) -> tuple[Scenario, ...]:
+    given = scenarios.scenarios if isinstance(scenarios, Lessons) else scenarios
+    each = coerce("scenarios", given, tuple[Scenario, ...])
+    names = [scenario.name for scenario in each]
+    for name in {name for name in names if names.count(name) > 1}:
+        raise UsageError(f"The name {name!r} is written twice: two scenarios have it.")
+    return each
+
+
+def with_scenarios(env: Env, scenarios: Scenario | Sequence[Scenario] | Lessons) -> Env:
+    """The env with each episode's settings drawn from a random scenario, or from `lessons`.
+
+    Settings that are floats or arrays may be drawn. Others are constants, which must leave the
+    shapes of the env's state and spaces alone.
+    """
+    each = listed(scenarios)
+    if not each:
+        return env
+    draws, static = zip(*(_sorted_out(env, scenario) for scenario in each), strict=True)
+    usual = env.current_settings()
+    named = {name: one_of(np.asarray(usual[name])) for own in draws for name in own}
+    statics = tuple(dict.fromkeys(static))
+    fields: Any = tuple(named | own for own in draws), statics, tuple(map(statics.index, static))
+    if not isinstance(scenarios, Lessons):
+        return _tried_out(Mixed(env, *fields, np.full(len(each), 1 / len(each), np.float32)))
+    plan = scenarios.threshold, scenarios.review, scenarios.episodes, scenarios.most_steps
+    return _tried_out(Ordered(env, *fields, np.eye(len(each), dtype=np.float32)[-1], *plan))
+
+
+def _sorted_out(env: Env, scenario: Scenario) -> tuple[dict[str, Draw], tuple[Any, ...]]:
+    """A scenario's settings that can be traced, and the rest."""
+    usual, draws, static = env.current_settings(), {}, {}
+    for name, value in scenario.settings.items():
+        if name not in usual:
+            raise unknown_name(f"setting in the scenario {scenario.name!r}:", name, usual)
+        where = f"{name} in the scenario {scenario.name!r}"
+        changed = [env.replace(**{name: x}) for x in getattr(value, "values", [value])]
+        if all(trees.structure(x) == trees.structure(env) for x in changed) and _is_traced(
+            usual[name]
+        ):
+            draws[name] = value if isinstance(value, Draw) else one_of(np.float32(value))
+            if draws[name].values.shape[1:] not in ((), np.shape(usual[name])):
+                raise UsageError(
+                    f"{where} must have the shape {np.shape(usual[name])}. For a range write "
+                    "uniform(low, high), and for a set one_of(a, b)."
+                )
+        elif isinstance(value, Draw):
+            raise UsageError(
+                f"{where} is static, so it cannot be drawn. List a scenario for each value."
+            )
+        elif host.runs_on_host(env):
+            raise UsageError(f"{where} is not a number that can be set on a running simulator.")
+        else:
+            static[name] = changed[0].current_settings()[name]
+    return draws, tuple(sorted(static.items()))
+
+
+def _is_traced(value: Any) -> bool:
+    return isinstance(value, float | Array | np.ndarray)
+
+
+def figures_of(env: Env) -> list[str]:
+    """The names in an env's `info`. Finding them traces a whole step, and runs nothing."""
+
+    def play(key: Array) -> Step:
+        traceable = host.without_simulator(env)
+        return step_env(traceable, key, reset_env(traceable, key)[0], env.action_space.zeros())[1]
+
+    return list(jax.eval_shape(play, jax.random.key(0)).info)
+
+
+def _tried_out(env: Mixed) -> Mixed:
+    try:
+        figures = figures_of(env)
+    except TypeError as error:
+        if len(env.statics) == 1:
+            raise
+        names = sorted({name for static in env.statics for name, _ in static})
+        raise UsageError(
+            f"The scenarios differ in {', '.join(names)}, which changes the shapes of the env."
+        ) from error
+    if isinstance(env, Ordered) and "success" not in figures and env.most_steps is None:
+        raise UsageError(
+            "Lessons advance on success, but nothing here can succeed. Give the teacher a goal "
+            "such as approach(), or the lessons most_steps."
+        )
+    return env
