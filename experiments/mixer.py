@@ -1,7 +1,9 @@
 """Control the industrial mixer with classical controllers and with taught designs, and compare."""
 
 import argparse
+import itertools
 import json
+import re
 import statistics
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,8 @@ import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import numpy as np
 import optax
+from rich.console import Console
+from rich.table import Table
 
 import jaxrl
 from jaxrl import agents
@@ -34,14 +38,14 @@ PPO = {
     "gae_lambda": 0.9,
     "learning_rate": 3e-3,
     "anneal_to": 0.0,
-    "entropy_weight": 0.0,
+    "entropy_weight": 0.01,
     "reward_scale": 0.3,
 }
 ES = {"num_envs": 512, "population": 16, "learning_rate": 0.1, "sigma": 0.1, "anneal_to": 0.1}
 
 
 def tracking(s: Sensors, action: jax.Array, reward: jax.Array) -> jax.Array:
-    return jnp.exp(-jnp.abs(s["C"] - s["C_ref"])) - 0.05 * jnp.maximum(s["T"] - 388, 0)
+    return jnp.exp(-jnp.square(s["C"] - s["C_ref"]) / 2)
 
 
 def with_clock(s: Sensors) -> Sensors:
@@ -79,7 +83,9 @@ def predictive(shift: str | None = None) -> jaxrl.Agent:
         t, _, c, c_ref, _ = step.obs
         return (c - c_ref - s.get(shift, 0)) ** 2 + 0.01 * jnp.maximum(t - 385, 0) ** 2
 
-    return tg.mpc(MODEL, MODEL.state_from, cost, horizon=5, iterations=8, step_size=0.6, effort=3e-4)
+    return tg.mpc(
+        MODEL, MODEL.state_from, cost, horizon=5, iterations=8, step_size=0.6, effort=3e-4
+    )
 
 
 def runaway_risk(key: jax.Array, updates: int) -> jaxrl.Policy:
@@ -105,7 +111,9 @@ def runaway_risk(key: jax.Array, updates: int) -> jaxrl.Policy:
         change, moments = adam.update(jax.grad(loss)(state[0]), state[1])
         return optax.apply_updates(state[0], change), moments
 
-    params, _ = jax.lax.fori_loop(0, updates, update, (variables.params, adam.init(variables.params)))
+    params, _ = jax.lax.fori_loop(
+        0, updates, update, (variables.params, adam.init(variables.params))
+    )
     return jaxrl.Policy(net, variables._replace(params=params))
 
 
@@ -135,27 +143,108 @@ def designs(seed: int, share: float) -> dict[str, Any]:
         return with_clock(s) | {"danger": jax.nn.sigmoid(s["danger"])}
 
     tuning = ES | {"steps": int(share * 2_000_000)}
-    pid = tg.pid("T", "T_ref", kp=0.4, ki=0.01, kd=1.0, limits=(-10, 10))
-    cascade = tg.Teacher(reward=tracking, act=lambda s, a: a + 300 - s["Tc"])
+    # The PID sets the coolant's temperature, and the env takes a change in it.
+    coolant = jaxrl.spaces.Box(-30, 30, (1,))
+    cascade = tg.Teacher(reward=tracking, action_space=coolant, act=lambda s, a: a + 300 - s["Tc"])
     pid = tg.pid("T", "T_ref", kp=1.0, ki=0.05, kd=1.0, limits=(-30, 30))
-    cascade = cascade.replace(action_space=jaxrl.spaces.Box(-30, 30, (1,)))
     shifting = TEACHER.replace(action_space=jaxrl.spaces.Box(-1, 1, ()))
     phases = ["cold", "ramp", "hot"]
     return {
-        "PID": lambda: design(tg.programmed("pid", pid, cascade, tune=("kp", "ki", "kd"), **tuning)),
+        "PID": lambda: design(
+            tg.programmed("pid", pid, cascade, tune=("kp", "ki", "kd"), **tuning)
+        ),
         "MPC": lambda: design(tg.programmed("mpc", predictive())),
         "Controller": lambda: design(tg.programmed("steer", lambda s: steer(s, s["C_ref"]))),
         "Led controller": lambda: design(
             tg.programmed("led", Led(), TEACHER, tune=("on_t", "on_c", "lead"), **tuning)
         ),
         "One skill": lambda: design(tg.learned("track", TEACHER, **ppo(4_000_000))),
-        "Strategy, programmed": lambda: design(*specialists(), tg.selector("phase", phases, rule=by_phase)),
-        "Strategy, learned": lambda: design(*specialists(), tg.selector("phase", phases, TEACHER, **ppo(500_000))),
+        "Strategy, programmed": lambda: design(
+            *specialists(), tg.selector("phase", phases, rule=by_phase)
+        ),
+        "Strategy, learned": lambda: design(
+            *specialists(), tg.selector("phase", phases, TEACHER, **ppo(500_000))
+        ),
         "Perceptor": lambda: design(
             tg.learned("track", TEACHER.replace(transform=wary), **ppo(4_000_000)),
             perceptors=[runaway_risk(jax.random.key(seed), int(share * 300) + 1)],
         ),
         "Plan-execute": lambda: design(
-            tg.planner("shift", "mpc", shifting, **ppo(300_000)), tg.programmed("mpc", predictive("shift"))
+            tg.planner("shift", "mpc", shifting, **ppo(300_000)),
+            tg.programmed("mpc", predictive("shift")),
         ),
     }
+
+
+def measure(policy: jaxrl.Policy, episodes: int) -> dict[str, float]:
+    """On episodes that no training or tuning has seen. An RMS covers all their steps."""
+    figures = jaxrl.evaluate(PLANT, policy, jax.random.key(2024), episodes).figures
+    return {
+        "rms": float(np.sqrt(np.square(figures["rms_c"]).mean())),
+        "rms_t": float(np.sqrt(np.square(figures["rms_t"]).mean())),
+        "yield": float(figures["yield"].mean()),
+        "runaway_rate": float(figures["runaway"].mean()),
+    }
+
+
+def plot(episodes: dict[str, np.ndarray], rows: dict[str, dict[str, float]], path: Path) -> None:
+    columns = min(3, len(episodes))
+    shape = -(-len(episodes) // columns), columns
+    figure, axes = plt.subplots(*shape, figsize=(11, 8), sharey=True, layout="constrained")
+    for axis, (name, obs) in zip(axes.flat, episodes.items(), strict=False):
+        low, middle, high = np.percentile(obs[..., 2], (5, 50, 95), axis=1)
+        axis.fill_between(range(len(obs)), low, high, alpha=0.3, label="5% to 95%")
+        axis.plot(middle, label="median")
+        axis.plot(obs[:, 0, 3], "k--", label="reference")
+        axis.set_title(f"{name}: RMS {rows[name]['rms']:.3f}")
+    axes.flat[0].legend()
+    figure.supxlabel("step")
+    figure.supylabel("concentration (kmol/m³)")
+    figure.savefig(path, dpi=150)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=Path("runs/mixer"))
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--quick", action="store_true", help="only check that the script runs")
+    args = parser.parse_args()
+    seeds, share, count = (1, 0.01, 64) if args.quick else (args.seeds, 1.0, 10_000)
+    names = ["PID", "Controller", "One skill"] if args.quick else list(designs(0, share))
+
+    by_seed: dict[str, list[dict[str, float]]] = {name: [] for name in names}
+    episodes, learned = {}, set()
+    for name, seed in itertools.product(names, range(seeds)):
+        design = designs(seed, share)[name]()
+        if seed and not design.stages:
+            continue
+        out = args.out / re.sub(r"\W+", "_", f"{name} {seed}").lower()
+        policy = jaxrl.run(design, seed=seed, out=out, progress=False).policy
+        by_seed[name].append(measure(policy, count))
+        print(name, f"seed {seed}:", by_seed[name][-1], flush=True)
+        if seed == 0:
+            episodes[name] = np.asarray(
+                jaxrl.record(PLANT, policy, jax.random.key(1), 256).next_obs
+            )
+        if any(design[skill].is_network for skill in design.stages):
+            learned.add(name)
+
+    rows = {
+        name: {x: statistics.median(run[x] for run in runs) for x in runs[0]}
+        for name, runs in by_seed.items()
+    }
+    best = min(learned, key=lambda name: rows[name]["rms"])
+    summary = {"best": best} | {f"best_{x}": value for x, value in rows[best].items()}
+    summary |= {"episodes": count, "designs": rows, "by_seed": by_seed}
+    (args.out / "summary.json").write_text(json.dumps(summary, indent=2))
+    plot(episodes, rows, args.out / "mixer.png")
+    table = Table("Design", "RMS C", "RMS T", "Yield", "Runaways", title=f"{count:,} episodes")
+    for name, row in rows.items():
+        scores = f"{row['rms']:.3f}", f"{row['rms_t']:.1f}", f"{row['yield']:.1%}"
+        table.add_row(name, *scores, f"{row['runaway_rate'] * count:.0f}")
+    Console().print(table)
+    print(f"The best learned design is {best!r}. The plot is {args.out / 'mixer.png'}.")
+
+
+if __name__ == "__main__":
+    main()

@@ -193,7 +193,7 @@ class Frozen(Agent):
     def step(
         self, variables: Variables, carry: PyTree, inputs: Named, key: Array
     ) -> tuple[PyTree, Named]:
-        own = Variables(*variables.frozen or ((), (), ()), variables.initial_carry)
+        own = Variables(*variables.frozen)._replace(initial_carry=variables.initial_carry)
         return self.policy.agent.step(own, carry, inputs, key)
 
 

@@ -23,7 +23,7 @@ _RUNAWAY, _ON_TARGET = 400.0, 0.5
 _COLD, _HOT = (8.5698, 311.2612), (2.0, 373.1311)
 _NOISE_RANGE = (6.5698, 61.8699)
 _RAMP_START, _RAMP_STEPS = 22, 52
-# RK4 is unstable once rate × time step passes 2.78. That is above 445 K, with no reagent left.
+# RK4 is unstable once rate × time step passes 2.78. That is above 465 K, with no reagent left.
 _STIFFEST = 2.5
 
 
@@ -53,7 +53,7 @@ class Mixer(Env):
     start_concentration: NonNegative = 8.5698
     start_temperature: Positive = 311.2639
     start_coolant: Positive = 292.0
-    substeps: Count = 10
+    substeps: Count = 20
 
     sensor_names = ("T", "Tc", "C", "C_ref", "T_ref")
     observation_space = Box(np.array([200, 200, 0, 0, 200]), np.array([500, 500, 12, 12, 500]))
@@ -134,8 +134,8 @@ class Mixer(Env):
 def _fresh(
     c: Array | float, t: Array | float, coolant: Array | float, time: Array | int
 ) -> MixerState:
-    numbers = (jnp.asarray(x, jnp.float32) for x in (c, t, coolant))
-    return MixerState(*numbers, jnp.int32(time), jnp.zeros(4, jnp.float32), jnp.bool_(False))
+    c, t, coolant = (jnp.asarray(x, jnp.float32) for x in (c, t, coolant))
+    return MixerState(c, t, coolant, jnp.int32(time), jnp.zeros(4, jnp.float32), jnp.bool_(False))
 
 
 def _observe(state: MixerState, c_ref: Array | float, t_ref: Array | float) -> Array:

@@ -21,6 +21,7 @@ from jaxrl.runs.config import FORMAT
 Format = Literal["stablehlo", "onnx"]
 FORMATS: tuple[Format, ...] = ("stablehlo", "onnx")
 Flat = Callable[..., tuple[Array, ...]]
+_ONNX_BOOL = 9
 
 
 def export(
@@ -96,13 +97,39 @@ def _to_onnx(act: Flat, inputs: list[Array], signature: dict[str, Any]) -> bytes
             [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in inputs],
             model_name="policy",
             input_names=[entry["name"] for entry in signature["inputs"]],
-            output_names=[entry["name"] for entry in signature["outputs"]],
         )
     except NotImplementedError as error:
         raise UsageError(
             f"ONNX cannot express this policy ({error}). Use --format stablehlo."
         ) from error
+    # One value may be two outputs, as when an action is remembered, so each gets a node to name.
+    for output, entry in zip(model.graph.output, signature["outputs"], strict=True):
+        model.graph.node.add(op_type="Identity", input=[output.name], output=[entry["name"]])
+        output.name = entry["name"]
+    model = import_extra("onnx", "onnx").shape_inference.infer_shapes(model)
+    _choose_flags_by_logic(model.graph)
     return model.SerializeToString()
+
+
+def _choose_flags_by_logic(graph: Any) -> None:
+    """ONNX Runtime has no `Where` for booleans, so each becomes `(c and a) or (not c and b)`."""
+    described = (*graph.value_info, *graph.output)
+    flags = {x.name for x in described if x.type.tensor_type.elem_type == _ONNX_BOOL}
+    for index, node in reversed(list(enumerate(graph.node))):
+        for attribute in node.attribute:
+            _choose_flags_by_logic(attribute.g)  # the body of a loop or a branch
+        if node.op_type == "Where" and node.output[0] in flags:
+            (condition, a, b), (name,) = node.input, node.output
+            node.op_type, node.input[:] = "Or", [f"{name}_a", f"{name}_b"]
+            parts = (
+                ("And", "a", condition, a),
+                ("And", "b", f"{name}_not", b),
+                ("Not", "not", condition),
+            )
+            for kind, label, *inputs in parts:
+                graph.node.insert(
+                    index, type(node)(op_type=kind, input=inputs, output=[f"{name}_{label}"])
+                )
 
 
 def _without_dead_code(jaxpr: Any) -> Any:

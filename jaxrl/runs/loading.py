@@ -97,7 +97,7 @@ def open_design(path: Path, best: bool, overrides: Config) -> tuple[Config, Desi
         if not (path / name / "checkpoints").is_dir():
             raise UsageError(f"{path} has not trained the skill {name!r} yet. Continue the run.")
         own = (design[name].settings or {}).get("agent")
-        objects = {"agent": own} if isinstance(own, Agent) else {}
+        objects: Config = {"agent": own} if isinstance(own, Agent) else {}
         objects["env"] = design.env_for(name, trained)
         trained[name] = open_run(path / name, None, best, objects).policy
     return stored | given, design, trained

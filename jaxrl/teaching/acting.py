@@ -180,7 +180,7 @@ class InOrder(_Around):
             stage, memory = trees.where(finished, variables.initial_carry, (stage, memory))
         memory, writes = self.agent.step(own, memory, inputs | {"choice": stage}, key)
         verdict = verdict._replace(success=finished & (not self.repeat))
-        whole = {"verdict": verdict, "shares": {}, "sensed": inputs["sensors"]}
+        whole = {"verdict": verdict, "shares": {}, "view": {}, "sensed": inputs["sensors"]}
         return (stage, memory), writes | whole
 
 
@@ -226,7 +226,7 @@ class Members(Group):
     def step(
         self, variables: Variables, carry: PyTree, inputs: Named, key: Array
     ) -> tuple[PyTree, Named]:
-        carries, writes = [], {}
+        carries, writes = [], Named()
         parts = zip(
             self.each(variables, carry, key), self.split(variables), self.sizes, strict=True
         )

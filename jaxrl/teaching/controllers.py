@@ -99,7 +99,7 @@ def pid(
         smoothing: the time constant of a first-order filter on the derivative.
     """
     is_read = isinstance(target, str) or callable(target)
-    aim = (target, 0.0) if is_read else (None, target)
+    aim: tuple[Any, Any] = (target, 0.0) if is_read else (None, target)
     return PID(sensor, *aim, kp, ki, kd, dt, smoothing, bias, *limits)
 
 

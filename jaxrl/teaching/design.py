@@ -54,7 +54,7 @@ class Design:
         )
         with _blaming("a sensor or perceptor", [sensor.name for sensor in self.sensors]):
             names = list(self._readings)
-        stand_ins = {}
+        stand_ins: dict[str, Policy] = {}
         for skill in self.skills:
             with _blaming(f"the skill {skill.name!r}", names):
                 stand_ins |= {} if skill.settings is None else {skill.name: self._stand_in(skill)}
@@ -105,7 +105,7 @@ class Design:
             self._set_points(name),
             self._sensors_of(name),
         )
-        seen, team = role.observation_space(sensors), ()
+        seen, team = role.observation_space(sensors), tuple[Any, ...]()
         if isinstance(role, Crew):
             own = role.member_spaces(sensors)
             team = tuple((n, k, own[n], role.members[n].action_space) for n, k in role.sizes)

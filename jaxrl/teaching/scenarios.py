@@ -36,10 +36,10 @@ class Draw(Struct):
 @checked()
 def uniform(low: Array, high: Array) -> Draw:
     """A range."""
-    bounds = np.float32(np.broadcast_arrays(low, high))
+    bounds = np.array(np.broadcast_arrays(low, high), np.float32)
     if not (np.isfinite(bounds).all() and np.all(bounds[0] <= bounds[1])):
         raise UsageError(f"uniform({low}, {high}) needs finite bounds, with the lower one first.")
-    return Draw(bounds, is_range=True)
+    return Draw(jnp.asarray(bounds), is_range=True)
 
 
 def one_of(*values: Any) -> Draw:
@@ -198,11 +198,14 @@ def with_scenarios(env: Env, scenarios: Scenario | Sequence[Scenario] | Lessons)
     usual = env.current_settings()
     named = {name: one_of(np.asarray(usual[name])) for own in draws for name in own}
     statics = tuple(dict.fromkeys(static))
-    fields: Any = tuple(named | own for own in draws), statics, tuple(map(statics.index, static))
+    fields: tuple[Any, Any, Any]
+    fields = tuple(named | own for own in draws), statics, tuple(map(statics.index, static))
     if not isinstance(scenarios, Lessons):
-        return _tried_out(Mixed(env, *fields, np.full(len(each), 1 / len(each), np.float32)))
+        return _tried_out(Mixed(env, *fields, jnp.full(len(each), 1 / len(each))))
+    plan: tuple[float, float, int, int | None]
     plan = scenarios.threshold, scenarios.review, scenarios.episodes, scenarios.most_steps
-    return _tried_out(Ordered(env, *fields, np.eye(len(each), dtype=np.float32)[-1], *plan))
+    last = jnp.eye(len(each))[-1]
+    return _tried_out(Ordered(env, *fields, last, *plan))
 
 
 def _sorted_out(env: Env, scenario: Scenario) -> tuple[dict[str, Draw], tuple[Any, ...]]:

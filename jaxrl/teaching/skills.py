@@ -145,7 +145,8 @@ def in_order(
     name: str, children: Sequence[str], *, repeat: bool = False, scenarios: Scenarios = ()
 ) -> Skill:
     """Each child acts until its teacher sees success. With the last, this succeeds or repeats."""
-    return Skill(name, "order", Teacher(), _names(children), scenarios=scenarios, repeat=repeat)
+    teacher = Teacher(sees=())
+    return Skill(name, "order", teacher, _names(children), scenarios=scenarios, repeat=repeat)
 
 
 def team(

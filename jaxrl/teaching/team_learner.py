@@ -60,7 +60,7 @@ class Together(Learner):
     def _learn(
         self, state: LearnerState, trajectory: Trajectory, key: Array
     ) -> tuple[LearnerState, Tallies]:
-        states, tallies = {}, {}
+        states, tallies = {}, Tallies()
         for index, (name, size) in enumerate(self.sizes):
             # The team's clock, which unlike these states' own is shared across a sweep.
             own = state.memory[name]._replace(clock=state.clock)
@@ -92,7 +92,8 @@ def _steps_of(name: str, size: int | None, team: Trajectory) -> Trajectory:
         "reward": team.next_obs[FOR_HEURISTICS][name],
         "extras": {kind: x[name] for kind, x in team.extras.items()},
     }
-    shared = team._replace(carry=(), **dict.fromkeys(own, ()))
+    emptied: dict[str, Any] = dict.fromkeys(own, ())
+    shared = team._replace(carry=(), **emptied)
     carry = dict(team.carry).get(name, ())
     if size is None:
         return shared._replace(carry=carry, **own)
