@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from jaxrl import (
         agents,
+        continual,
         distributions,
         envs,
         language,
@@ -48,6 +49,7 @@ __all__ = [
     "a2c",
     "agents",
     "check_env",
+    "continual",
     "ddpg",
     "distributions",
     "dqn",
@@ -79,6 +81,7 @@ __all__ = [
 # Names are imported on first use, so that `jaxrl --help` does not wait for JAX.
 _PACKAGES = (
     "agents",
+    "continual",
     "distributions",
     "envs",
     "language",

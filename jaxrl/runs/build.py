@@ -111,10 +111,15 @@ def make_learner(config: Config, env: Env) -> Learner:
                 f"{name}.{next(iter(own))} needs {name} to be given by name, as in "
                 "objective=dapo objective.high=0.3 or agent=transformer agent.window=8."
             )
-    recipe = LEARNERS[config["learner"]]
-    if is_team(env):
-        return together(lambda *x, **y: _limited(recipe(*x, **y), config), env, **settings)
-    return _limited(recipe(env, **settings), config)
+
+    def recipe(env: Env) -> Learner:
+        return _limited(LEARNERS[config["learner"]](env, **settings), config)
+
+    if "place" in config:  # in a sequence of tasks
+        if is_placeholder(config["place"]):
+            raise UsageError("This run is one task of a sequence. Name the folder above it.")
+        return config["place"].learner(recipe, env)
+    return together(recipe, env) if is_team(env) else recipe(env)
 
 
 def _limited(learner: Learner, config: Config) -> Learner:

@@ -27,7 +27,11 @@ FORMAT = 1
 # Each of these, like `env`, may have settings of its own: `objective=dapo objective.high=0.3`.
 OBJECT_SETTINGS = ("agent", "critic", "objective", "optimizer")
 _FILES = ("model", "tasks", "eval_tasks", "expert")  # whose settings also fit another file
-_NAMED = ("env", "design", "limit", *OBJECT_SETTINGS, "reward", "selector", "buffer", *_FILES)
+_NAMED = (
+    *("env", "design", "limit", "sequence", "method", "reward", "selector", "buffer"),
+    *OBJECT_SETTINGS,
+    *_FILES,
+)
 # By their last part: settings that are taken as typed, and further ones that may look like numbers.
 _PROSE = ("system_prompt", "prefix", "rubric", "pattern", "chat_template")
 _TEXT = (*_PROSE, "init_from", "teacher", "expert", "stop", "revision")
@@ -168,6 +172,8 @@ def storable(value: Any) -> Any:
     """A value as YAML holds it."""
     if isinstance(value, list | tuple):
         return [storable(item) for item in value]
+    if isinstance(value, dict):
+        return {name: storable(item) for name, item in value.items()}
     if isinstance(value, Path):
         return str(value)
     if hasattr(value, "__array__"):

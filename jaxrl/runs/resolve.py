@@ -118,6 +118,8 @@ def resolve(layers: list[Config]) -> Config:
         return language_settings.resolve(layers)
     if asked.get("learner") in ("sft", "dpo") or "tasks" in asked:
         raise UsageError("Name the language model to train, as in model=Qwen/Qwen3-0.6B.")
+    if "method" in asked:
+        raise UsageError("A method is for a sequence of tasks. Name one, as in sequence=cartpoles.")
     for name, example in (("learner", "ppo"), ("env", "CartPole-v1")):
         if asked.get(name) is None:
             raise UsageError(f"No {name} was given. Name one, such as {example}.")
@@ -126,7 +128,7 @@ def resolve(layers: list[Config]) -> Config:
     nested = ("env.", "limit.", *(f"{name}." for name in OBJECT_SETTINGS if name in parameters))
     for name in asked:
         setting = name.removeprefix("sweep.")
-        if setting not in known and not setting.startswith(nested):
+        if setting not in (*known, "place") and not setting.startswith(nested):
             known += _env_settings(asked["env"])
             raise unknown_name(f"{learner} setting", setting, known)
         if setting != name and setting not in parameters and not setting.startswith(nested):
