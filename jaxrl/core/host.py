@@ -5,7 +5,6 @@ sent. So a step of any wrapper around it is run twice, first to learn the simula
 then with the simulator's answer. The compiler drops from each what the other is for.
 """
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -43,7 +42,7 @@ class Sent(NamedTuple):
     """A stand-in's state: what its simulator should be told."""
 
     action: PyTree
-    attributes: dict[str, Array]
+    attributes: Array | None
 
 
 class StandIn(Env):
@@ -53,7 +52,7 @@ class StandIn(Env):
     action_space: Space
     max_steps: Count | None = None
     figures: tuple[str, ...] = ()
-    attributes: dict[str, Array] = dataclasses.field(default_factory=dict)
+    attributes: Tree = None
     given: Tree = None
 
     def blank(self) -> Step:
@@ -77,8 +76,9 @@ class HostEnv(StandIn):
     """A simulator outside JAX.
 
     Attributes:
-        attributes: numbers to set on a simulator before each of its episodes.
-        settable: the names and first values of those that it has.
+        settable: the names and first values of a simulator's numbers.
+        attributes: what to set each of those to before an episode, or NaN to leave it alone. It is
+            one array, so that setting a number does not change the env's structure.
         eval_copies: how many simulators an evaluation opens.
     """
 
@@ -94,15 +94,22 @@ class HostEnv(StandIn):
         return self.given
 
     def current_settings(self) -> dict[str, Any]:
-        own = {"max_steps": self.max_steps, "eval_copies": self.eval_copies}
-        return dict(self.settable) | self.attributes | own
+        own: dict[str, Any] = {"max_steps": self.max_steps, "eval_copies": self.eval_copies}
+        for index, (name, first) in enumerate(self.settable):
+            value = self.attributes[index]
+            if is_traced(value):
+                own[name] = jnp.where(jnp.isnan(value), first, value)
+            else:
+                own[name] = first if np.isnan(value) else float(value)
+        return own
 
     def replace(self, **changes: Any) -> Self:
-        attributes = dict(self.attributes)
+        attributes, names = self.attributes, [name for name, _ in self.settable]
         for name in changes.keys() - vars(self).keys():
-            if name not in dict(self.settable):
+            if name not in names:
                 raise unknown_name("simulator attribute", name, self.current_settings())
-            attributes[name] = coerce(name, changes.pop(name), float)
+            value = coerce(name, changes.pop(name), float)
+            attributes = jnp.asarray(attributes).at[names.index(name)].set(value)
         return super().replace(**{"attributes": attributes} | changes)
 
 

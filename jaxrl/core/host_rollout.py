@@ -62,7 +62,7 @@ class Stepper:
 
         return jax.vmap(one)(_keys(key_data, _ENV), state, action, given)
 
-    def _orders(self, constants: PyTree, key_data: Array) -> tuple[Array, dict[str, Array]]:
+    def _orders(self, constants: PyTree, key_data: Array) -> tuple[Array, Array | None]:
         """The seeds and attributes of the episodes that would start now."""
         (env, policy, _), keys = self._context(constants), _keys(key_data, _RESET)
         fresh = rollout.start(host.showing(env, None), policy, keys)
@@ -95,6 +95,7 @@ class HostRollout:
         simulator = host.simulator_of(env)
         assert simulator is not None
         self._open, self._copies, self._stepper = simulator.open, copies, stepper
+        self._names = [name for name, _ in simulator.settable]
         self._simulators: host.Simulators | None = None
         self._closing: Callable[[], Any] = lambda: None
         self._left_at: list[bytes] | None = None
@@ -147,7 +148,9 @@ class HostRollout:
         data = np.asarray(key_data)
 
         def restart(now: Episodes | None, due: np.ndarray) -> Episodes:
-            obs = simulators.reset(due, *_on_host(stepper.orders(constants, data)))
+            seeds, values = _on_host(stepper.orders(constants, data))
+            wanted = np.flatnonzero(~np.isnan(values).all(0)) if self._names else ()
+            obs = simulators.reset(due, seeds, {self._names[i]: values[:, i] for i in wanted})
             return _observable(stepper.restart(constants, data, now, due, obs))
 
         now = _observable(now) if now else restart(None, np.ones(self._copies, bool))
@@ -166,7 +169,7 @@ class HostRollout:
                 step = step._replace(truncated=step.truncated | cut)
             now, row = rollout.conclude(now, decision, state, step)
             data = data + 1  # other bits are another key; hashing them would cost far more
-            if np.count_nonzero(done := row.done):
+            if np.count_nonzero(done := np.asarray(row.done)):
                 now = restart(now, done)
             yield now, row
 
@@ -192,7 +195,12 @@ def _marks(now: Episodes) -> list[bytes]:
 @functools.lru_cache(maxsize=8)
 def _from_leaves(structure: Any, greedy: bool) -> Stepper:
     """Flattening an env and a policy for every call would cost as much as the step."""
-    return Stepper(lambda leaves: (*jax.tree.unflatten(structure, leaves), {"greedy": greedy}))
+
+    def context(leaves: PyTree) -> tuple[Env, Policy, Named]:
+        env, policy = jax.tree.unflatten(structure, leaves)
+        return env, policy, {"greedy": greedy}
+
+    return Stepper(context)
 
 
 def waves(
@@ -219,7 +227,7 @@ def record(
 
     def padded(rows: Sequence[Trajectory]) -> Trajectory:
         last = rows[-1]._replace(truncated=rows[-1].truncated | ~rows[-1].terminated)
-        padding = [last._replace(live=np.zeros_like(last.live))] * (length - len(rows))
+        padding = [last._replace(live=jnp.zeros_like(last.live))] * (length - len(rows))
         return _stacked([*rows[:-1], last, *padding])
 
     parts = [padded(list(rows)) for rows in waves(env, policy, key, episodes, length, greedy)]

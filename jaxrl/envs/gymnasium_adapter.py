@@ -4,7 +4,9 @@ import contextlib
 import functools
 import numbers
 import os
+import pickle
 import signal
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -77,8 +79,9 @@ def adapt(
     return GymnasiumEnv(
         seen,
         actions,
-        max_steps or (first.spec and first.spec.max_episode_steps),
+        max_steps or (first.spec.max_episode_steps if first.spec else None),
         tuple(name for name in figures if name != "duration"),
+        attributes=np.full(len(settable), np.nan, np.float32),
         settable=tuple(settable.items()),
         factory=factory,
         masked=masked,
@@ -87,7 +90,7 @@ def adapt(
 
 
 def _numbers(entries: Mapping[Any, Any], *, flags: bool = False) -> dict[str, float]:
-    kinds = (numbers.Real, np.bool_) if flags else (float, np.floating)
+    kinds: Any = (numbers.Real, np.bool_) if flags else (float, np.floating)
     public = {str(name): x for name, x in entries.items() if not str(name).startswith("_")}
     return {name: float(x) for name, x in public.items() if isinstance(x, kinds) and x == x}
 
@@ -105,15 +108,45 @@ def _blamed(doing: str) -> Iterator[None]:
         ) from error
 
 
+@contextlib.contextmanager
+def _blamed_from_afar(doing: str) -> Iterator[None]:
+    """Gymnasium gives a subprocess's traceback as warnings. They become notes on the error."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            with _blamed(doing):
+                yield
+        except SimulatorError as error:
+            for warning in caught:
+                error.add_note(str(warning.message))
+            raise
+
+
 def _in_any_process(env: GymnasiumEnv) -> Callable[[], gymnasium.Env]:
     """A closure is sent whole, so a subprocess need not import jaxrl."""
     factory, limit, parent = env.factory, env.max_steps, os.getpid()
     assert factory is not None
 
+    def sendable(method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        try:
+            return method(*arguments, **options)
+        except Exception as error:
+            try:  # as Gymnasium will, which waits for ever on an error that cannot be pickled
+                type(error)(pickle.loads(pickle.dumps(error)))
+            except Exception:
+                raise RuntimeError(f"{type(error).__name__}: {error}") from error
+            raise
+
     def make() -> gymnasium.Env:
-        if os.getpid() != parent:  # Ctrl-C is for the run, which saves and then closes this
+        made: Any = factory() if limit is None else gymnasium.wrappers.TimeLimit(factory(), limit)
+        if os.getpid() != parent:
+            # Ctrl-C is for the run, which saves and then closes this.
             signal.signal(signal.SIGINT, signal.SIG_IGN)
-        return factory() if limit is None else gymnasium.wrappers.TimeLimit(factory(), limit)
+            made = gymnasium.Wrapper(made)
+            made.reset, made.step = (
+                functools.partial(sendable, method) for method in (made.env.reset, made.env.step)
+            )
+        return made
 
     return make
 
@@ -125,7 +158,8 @@ class _Vector:
         self._env, makers = env, [_in_any_process(env)] * copies
         mode = gymnasium.vector.AutoresetMode.DISABLED
         self._vector: Any
-        with _blamed("starting"):
+        self._blamed = _blamed_from_afar if env.subprocesses else _blamed
+        with self._blamed("starting"):
             if env.subprocesses:  # JAX does not survive a fork
                 self._vector = gymnasium.vector.AsyncVectorEnv(
                     makers, copy=False, context="spawn", daemon=False, autoreset_mode=mode
@@ -134,13 +168,13 @@ class _Vector:
                 self._vector = gymnasium.vector.SyncVectorEnv(
                     makers, copy=False, autoreset_mode=mode
                 )
-        self._attributes: dict[str, np.ndarray] = {}
 
     def reset(self, due: np.ndarray, seeds: np.ndarray, attributes: Mapping[str, Any]) -> PyTree:
-        with _blamed("reset"):
+        with self._blamed("reset"):
             for name, values in attributes.items():
-                self._attributes[name] = np.where(due, values, self._attributes.get(name, values))
-                self._vector.set_attr(name, self._attributes[name].tolist())
+                # All copies are set at once, so those in mid-episode get back what they have.
+                each = zip(due, values.tolist(), self._vector.get_attr(name), strict=True)
+                self._vector.set_attr(name, [new if starts else old for starts, new, old in each])
             obs, info = self._vector.reset(seed=seeds.tolist(), options={"reset_mask": due.copy()})
             obs = self._observation(obs, info)
         _require_finite("reset", observation=obs)
@@ -148,9 +182,12 @@ class _Vector:
 
     def step(self, action: PyTree) -> Step:
         if not _is_finite(action):
-            raise SimulatorError("Training diverged: the policy's action is NaN or infinite.")
+            raise SimulatorError(
+                "Training diverged: the policy's action is NaN or infinite, so the simulator was "
+                "not given it. Try a lower learning_rate."
+            )
         theirs = gymnasium_spaces.outward(self._vector.single_action_space, action)
-        with _blamed("step"):
+        with self._blamed("step"):
             obs, reward, terminated, truncated, info = self._vector.step(theirs)
             obs, absent = self._observation(obs, info), np.zeros(len(reward))
             figures = {name: np.float32(info.get(name, absent)) for name in self._env.figures}
@@ -163,11 +200,15 @@ class _Vector:
 
     def close(self) -> None:
         try:
-            self._vector.close(**{"timeout": _CLOSING_SECONDS} if self._env.subprocesses else {})
-        except Exception:  # it has failed already, and that error is the one to show
+            with self._blamed("close"):
+                self._vector.close(
+                    **{"timeout": _CLOSING_SECONDS} if self._env.subprocesses else {}
+                )
+        except SimulatorError:  # it has failed already, and that error is the one to show
             self._vector.closed = True
             for process in getattr(self._vector, "processes", ()):
                 process.kill()
+                process.join()
 
     def _observation(self, obs: Any, info: Mapping[str, Any]) -> PyTree:
         obs = gymnasium_spaces.inward(self._vector.single_observation_space, obs)

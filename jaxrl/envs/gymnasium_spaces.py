@@ -41,7 +41,8 @@ def convert(space: Any) -> spaces.Space:
 
 def _dtype(space: Any) -> Any:
     if isinstance(space, theirs.Box):
-        return np.float32 if space.dtype.kind == "f" else jax.dtypes.canonicalize_dtype(space.dtype)
+        dtype = np.dtype(space.dtype)
+        return np.float32 if dtype.kind == "f" else jax.dtypes.canonicalize_dtype(dtype)
     return np.int32
 
 

@@ -268,7 +268,8 @@ class Learner(abc.ABC):
         assert state.episodes is not None
         if self._simulators:
             actor = {"actor": NetworkState(state.networks["actor"].variables, None, ())}
-            acting = state._replace(key=(), networks=actor, objective=(), episodes=None, memory=())
+            unread: dict[str, Any] = {"key": (), "objective": (), "episodes": None, "memory": ()}
+            acting = state._replace(networks=actor, **unread)
             key, episodes, trajectory = self._simulators.rollout(
                 acting, state.episodes, state.key, self.rollout_length
             )

@@ -85,6 +85,9 @@ class Loop:
         except SimulatorError as error:
             self.progress = self.program.last_whole or self.progress
             self.clock = int(self.layout.fetch(self.progress.state.clock))
+            weights = jax.tree.leaves(actor_variables(self.progress).params)
+            if not all(np.isfinite(x).all() for x in weights):
+                raise  # diverged, so there is nothing to continue
             if self.steps not in self.checkpoints.steps():
                 self._save()
             raise SimulatorError(
