@@ -25,6 +25,7 @@ lint: $(VENV)/.dev
 bench: $(VENV)/.dev  ## Speed; each peer gets a virtual environment of its own
 	$(BIN)/python bench/compare_rejax.py
 	$(BIN)/python bench/compare_trl.py
+	$(BIN)/python bench/compare_sb3.py
 	$(BIN)/python bench/compare_server_simulator.py
 	$(BIN)/python bench/trace_scaling.py
 
