@@ -107,7 +107,8 @@ class OffPolicy(Learner):
         stats_key, updates_key = jax.random.split(key)
         carries = initial_carries(state.networks, self.num_envs) | {"actor": trajectory.carry}
         nets = bind(self.networks, state.networks, carries, stats_key)
-        networks = adapt_stats(state.networks, nets, Batch.of(trajectory, self.gamma))
+        collected = Batch.of(trajectory, self.gamma)
+        networks = adapt_stats(state.networks, nets, collected)
         replay, (ring, priorities) = self._replay(networks), state.memory
         # Every device keeps the whole buffer, so that sampling needs no communication.
         block = sharding.split(self.mesh, _stored(trajectory), axis=None)
@@ -119,21 +120,24 @@ class OffPolicy(Learner):
         counts = self._update_counts(state.clock, self.updates)
         update = functools.partial(self._update_from, ring, state.clock)
         enough = max(self._warmup_iterations, math.ceil(replay.window / self.rollout_length))
+        updates = jnp.where(state.clock >= enough - 1, self.updates, 0)
+        objective, figures = self.objective.observe(state.objective, collected, updates)
         # A loop that runs no times is cheaper than a branch, which copies what it leaves alone.
         learned, tallies = metrics.repeat(
-            jnp.where(state.clock >= enough - 1, self.updates, 0),
+            updates,
             lambda index, learned: update(learned, keys[index], counts[index]),
-            _Learned(networks, state.objective, priorities),
+            _Learned(networks, objective, priorities),
         )
         state = state._replace(networks=learned.networks, objective=learned.objective)
-        return state._replace(memory=Memory(ring, learned.priorities)), tallies
+        return state._replace(memory=Memory(ring, learned.priorities)), figures | tallies
 
     def _update_from(
         self, ring: PyTree, clock: Array, learned: _Learned, keys: Array, count: Array
     ) -> tuple[_Learned, Tallies]:
         networks, objective, priorities = learned
         sample_key, network_key, prepare_key, descend_key = keys
-        replay, rows, extras = self._replay(networks), self._loss_rows(networks), {}
+        replay, rows = self._replay(networks), self._loss_rows(networks)
+        extras = {"replayed": jnp.bool_(True)}
         if self.prioritized and priorities:
             places, importance = self.prioritized.places(priorities, sample_key, self.batch_size)
             extras["importance"] = trees.repeat(importance, replay.window)

@@ -5,20 +5,22 @@ from typing import Literal, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl.core import trees
 from jaxrl.core.errors import unknown_name
-from jaxrl.core.masked import masked_mean
 from jaxrl.core.metrics import Mean
 from jaxrl.core.settings import NonNegative, Scalar, checked
 from jaxrl.objectives.batch import Batch
 from jaxrl.objectives.networks import Networks
-from jaxrl.objectives.parts import Transform, Transformed
+from jaxrl.objectives.parts import Figures, Transform, Transformed
 
 _SMOOTHING = 0.8
+_UPDATES_PER_MOVE = 100
 
 
 class LimitState(NamedTuple):
     integral: Array
     excess: Array  # over the bound, smoothed
+    pool: Array  # [3] since λ last moved: the costs' sum, their count, and the optimiser steps
 
 
 @checked()
@@ -35,32 +37,57 @@ def limit(
 
     Takes λ times the figure off the rewards. With e the batch's mean less `at_most`, λ is
     `rate Σe + damping e`, and never negative: dual ascent with a proportional term against its
-    swings (Stooke et al. 2020). Both gains are in reward per cost squared, and `rate` is per batch.
-    Logs `multiplier/<figure>` and `cost/<figure>`.
+    swings (Stooke et al. 2020), in which e is smoothed over about five batches. Both gains are in
+    reward per cost squared. With replay, a batch here is what was collected over 100 optimiser
+    steps. Logs `multiplier/<figure>` and `cost/<figure>`.
 
     Args:
         per: read the figure at each episode's end, as logs do, or on every step.
         initial: λ at the start.
     """
 
+    def costs(batch: Batch) -> tuple[Array, Array]:
+        """The figure where it counts and 0 elsewhere, and where that is."""
+        if figure not in batch["info"]:
+            raise unknown_name("figure", figure, batch["info"])
+        cost = batch["info"][figure].astype(jnp.float32)
+        counts = batch["live"] & ~jnp.isnan(cost) & (batch.done | (per == "step"))
+        return jnp.where(counts, cost, 0), counts
+
+    def multiplier(state: LimitState) -> Array:
+        return jnp.maximum(state.integral + damping * state.excess, 0)
+
+    def observe(
+        state: LimitState, batch: Batch, updates: Array | int
+    ) -> tuple[LimitState, Figures]:
+        cost, counts = costs(batch)
+        seen = jnp.float32([cost.sum(), counts.sum(), updates])
+        total, count, waited = pool = state.pool + jnp.where(updates > 0, seen, 0)
+        error = total / jnp.maximum(count, 1) - at_most
+        moved = LimitState(
+            jnp.maximum(state.integral + rate * error, 0),
+            _SMOOTHING * state.excess + (1 - _SMOOTHING) * error,
+            jnp.zeros_like(pool),
+        )
+        is_due = (count > 0) & (waited >= _UPDATES_PER_MOVE)
+        state = trees.where(is_due, trees.cast_like(moved, state), state._replace(pool=pool))
+        logged: Figures = {
+            f"multiplier/{figure}": multiplier(state),
+            f"cost/{figure}": Mean.of(cost, counts),
+        }
+        return state, logged
+
     def apply(
         state: LimitState, batch: Batch, nets: Networks, key: Array
     ) -> tuple[LimitState, Transformed]:
-        if figure not in batch["info"]:
-            raise unknown_name("figure", figure, batch["info"])
-        cost = batch["info"][figure]
-        counts = batch["live"] & ~jnp.isnan(cost) & (batch.done | (per == "step"))
-        error = jnp.where(counts.any(), masked_mean(cost, counts) - at_most, 0)
-        excess = jnp.where(
-            counts.any(), _SMOOTHING * state.excess + (1 - _SMOOTHING) * error, state.excess
-        )
-        integral = jnp.maximum(state.integral + rate * error, 0)
-        multiplier = jnp.maximum(integral + damping * excess, 0)
-        reward = batch["reward"] - multiplier * jnp.where(counts, cost, 0)
-        figures = {f"multiplier/{figure}": multiplier, f"cost/{figure}": Mean.of(cost, counts)}
-        return LimitState(jnp.float32(integral), jnp.float32(excess)), (
-            batch | {"reward": reward},
-            figures,
-        )
+        # Replay holds the costs of past policies, and a multiplier that chases those never settles.
+        figures: Figures = {}
+        if "replayed" not in batch:
+            state, figures = observe(state, batch, _UPDATES_PER_MOVE)
+        reward = batch["reward"] - multiplier(state) * costs(batch)[0]
+        return state, (batch | {"reward": reward}, figures)
 
-    return Transform("limit", apply, lambda nets: LimitState(jnp.float32(initial), jnp.float32(0)))
+    def init(nets: Networks) -> LimitState:
+        return LimitState(jnp.float32(initial), jnp.float32(0), jnp.zeros(3, jnp.float32))
+
+    return Transform("limit", apply, init, observe=observe)

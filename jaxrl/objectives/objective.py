@@ -68,6 +68,18 @@ class Objective:
         self._check(nets)
         return tuple(part.init(nets) for part in self.transforms)
 
+    def observe(
+        self, states: tuple[PyTree, ...], batch: Batch, updates: Array
+    ) -> tuple[tuple[PyTree, ...], Tallies]:
+        """Show the transforms that ask for it a batch on its way into replay."""
+        next_states = list(states)
+        tallies: Tallies = {}
+        for index, part in enumerate(self.transforms):
+            if part.observe:
+                next_states[index], figures = part.observe(states[index], batch, updates)
+                tallies |= _tallied(figures, batch.counted)
+        return tuple(next_states), tallies
+
     def prepare(
         self, states: tuple[PyTree, ...], batch: Batch, nets: Networks, key: Array
     ) -> tuple[tuple[PyTree, ...], Batch, Tallies]:

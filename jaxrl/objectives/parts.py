@@ -44,12 +44,16 @@ class Transform:
     Attributes:
         apply: `(state, batch, nets, key) -> (state, batch)`, or `(state, (batch, figures))`.
         init: `nets -> state`, for a transform that remembers something between batches.
+        observe: `(state, batch, updates) -> (state, figures)`, for one that must follow the
+            present policy. A loop that replays calls it on each batch as collected, with the
+            number of optimiser steps to come; what it gives `apply` has the entry `replayed`.
     """
 
     name: str
     apply: Callable[[PyTree, Batch, Networks, Array], tuple[PyTree, Transformed]]
     init: Callable[[Networks], PyTree] = lambda nets: ()
     needs: Needs = Needs()
+    observe: Callable[[PyTree, Batch, Array], tuple[PyTree, Figures]] | None = None
 
     def needing(self, **needs: Any) -> "Transform":
         """A copy that asks for these `Needs`."""
