@@ -118,22 +118,22 @@ class MultiCategorical(Distribution):
     nvec: tuple[int, ...]
     mask: Array | None = None
 
-    def _stacked(self) -> Categorical:
+    def stacked(self) -> Categorical:
         index, exists = _padded_layout(self.nvec)
         mask = jnp.asarray(exists) if self.mask is None else self.mask[..., index] & exists
         return Categorical(self.logits[..., index], mask)
 
     def sample(self, key: Array) -> Array:
-        return self._stacked().sample(key)
+        return self.stacked().sample(key)
 
     def mode(self) -> Array:
-        return self._stacked().mode()
+        return self.stacked().mode()
 
     def log_prob(self, draw: Array) -> Array:
-        return self._stacked().log_prob(draw).sum(-1)
+        return self.stacked().log_prob(draw).sum(-1)
 
     def entropy(self, key: Array | None = None) -> Array:
-        return self._stacked().entropy().sum(-1)
+        return self.stacked().entropy().sum(-1)
 
 
 def _padded_layout(nvec: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:

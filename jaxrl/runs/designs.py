@@ -3,8 +3,6 @@
 import dataclasses
 from pathlib import Path
 
-import jax
-
 from jaxrl.core.errors import UsageError, unknown_name
 from jaxrl.core.policy import Policy
 from jaxrl.runs import assessing, build, scoring, stages
@@ -48,12 +46,9 @@ class SkillCourse(stages.Course):
         trained, options = _policies(done), Options.of(self.config)
         env, policy = self.design.env, self.design.policy(trained)
         scores = scoring.score(self.config, env, policy, 0, options.eval_episodes, greedy=True)
-        totals = ("steps", "train_seconds", "compile_seconds")
-        summary = {name: sum(run.summary[name] for run in done.values()) for name in totals} | {
+        summary = stages.totals(done) | {
             "eval_return": float(scores.returns.mean()),
             "eval_figures": {name: float(x.mean()) for name, x in scores.figures.items()},
-            "diverged_at": None,
-            "device": jax.devices()[0].device_kind,
         }
         episodes = min(options.eval_episodes, assessing.EPISODES)
         assessing.write(

@@ -10,6 +10,7 @@ import jax.extend
 import numpy as np
 from jax import Array
 
+from jaxrl.core import feedback
 from jaxrl.core.env import Env
 from jaxrl.core.errors import UsageError, import_extra
 from jaxrl.core.policy import Policy
@@ -33,15 +34,18 @@ def export(
     """Write `policy.stablehlo`, `policy.onnx` and `policy.json` into the folder `out`.
 
     Both programs take one observation and the carry, as flat lists of arrays, and give the action
-    and the next carry. `policy.json` names them in order and holds the initial carry.
+    and the next carry. `policy.json` names them in order and holds the initial carry. A policy
+    that reads rewards, as `dt`'s does, takes the previous action's last; give 0 at first.
     """
     obs, carry = env.observation_space.zeros(), policy.initial_carry
     names = _leaf_names("obs", obs) + [f"carry_{n}" for n in range(len(jax.tree.leaves(carry)))]
-    inputs, structure = jax.tree.flatten((obs, carry))
+    rewards = {"reward": np.zeros((), np.float32)} if feedback.is_wanted(carry) else {}
+    names += rewards
+    inputs, structure = jax.tree.flatten((obs, carry, rewards))
 
     def act(*flat: Array) -> tuple[Array, ...]:
-        obs, carry = jax.tree.unflatten(structure, flat)
-        carry, action = policy.act(carry, obs)
+        obs, carry, rewards = jax.tree.unflatten(structure, flat)
+        carry, action = policy.act(carry, obs, **rewards)
         return tuple(jax.tree.leaves((action, carry)))
 
     actions = _leaf_names("action", env.action_space.zeros())

@@ -14,7 +14,7 @@ from jaxrl.core.env import Env
 from jaxrl.core.errors import UsageError
 from jaxrl.core.policy import Policy
 from jaxrl.core.struct import PyTree
-from jaxrl.runs import assessing, build, designs, folder, language_runs, stages
+from jaxrl.runs import assessing, build, designs, folder, language_runs, sequences, stages
 from jaxrl.runs.checkpoints import Checkpoints, MismatchError
 from jaxrl.runs.config import Config
 from jaxrl.runs.layout import Layout
@@ -44,6 +44,7 @@ def load(
             `<sweep>/3` means the same as `member=3`.
         best: take the weights that did best in the run's evaluations, rather than the last.
         **objects: `agent=`, `env=` or `design=` again, if the run was given one as a Python object.
+            For a sequence, `task=` numbers the task, from 1; by default it is the last.
     """
     if is_language_run(Path(folder)):
         return language_runs.open_policy(Path(folder), best, objects)
@@ -62,6 +63,10 @@ def open_run(
     if is_design_run(path):
         config, design, trained = open_design(path, best, overrides)
         return Loaded(config, design.env, design.policy(trained))
+    if sequences.is_sequence_run(path):
+        if best:
+            raise UsageError("A sequence has no best weights: each task builds on the last ones.")
+        return Loaded(*sequences.open_task(path, overrides))
     stored = _Stored.find(path, member)
     if "model" in stored.config:
         raise UsageError(f"{path} holds a language model: only eval and export apply to it.")

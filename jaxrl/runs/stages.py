@@ -6,6 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
+
 from jaxrl.core.errors import UsageError
 from jaxrl.core.policy import Policy
 from jaxrl.runs import build, folder, language_build, language_settings
@@ -27,6 +29,9 @@ class Course:
     def __init__(self, config: Config) -> None:
         self.config, self.names = config, _names(config)
 
+    def check(self, stored: Config | None) -> None:
+        """Refuse, before anything trains, what does not fit the config that the folder holds."""
+
     def layers(self, stage: str, done: dict[str, Run] | None) -> list[Config]:
         """A stage's request, given the runs before it; or given None, one to check."""
         last = [*(done or {}).values()][-1:]
@@ -42,6 +47,13 @@ class Course:
     def conclude(self, path: Path, done: dict[str, Run]) -> Run:
         """The whole folder's result, once every stage has trained."""
         return done[self.names[-1]]
+
+
+def totals(done: dict[str, Run]) -> dict[str, Any]:
+    """The part of a summary that the stages' own add up to."""
+    names = ("steps", "train_seconds", "compile_seconds")
+    sums = {name: sum(run.summary[name] for run in done.values()) for name in names}
+    return sums | {"diverged_at": None, "device": jax.devices()[0].device_kind}
 
 
 def are_staged(layers: list[Config]) -> bool:
@@ -89,6 +101,7 @@ def train(
     _check(configs)
     with folder.claimed(out, course.config) as path:
         _require_same_past(path, configs)
+        course.check(folder.stored_config(path) if any(path.glob("*/checkpoints")) else None)
         folder.replace_file(path / "config.yaml", to_yaml(course.config))
         done: dict[str, Run] = {}
         for name in course.names:

@@ -11,7 +11,7 @@ from jaxrl.core.env import Env
 from jaxrl.core.errors import UsageError
 from jaxrl.core.policy import Policy
 from jaxrl.envs.cluster.machines.env import Cluster
-from jaxrl.runs import build, designs, folder, language_runs, loading, stages
+from jaxrl.runs import build, designs, folder, language_runs, loading, sequences, stages
 from jaxrl.runs.callbacks import Callback
 from jaxrl.runs.checkpoints import Checkpoints
 from jaxrl.runs.config import Config
@@ -28,6 +28,7 @@ from jaxrl.runs.stages import Run
 from jaxrl.teaching import Design
 
 PathLike = str | os.PathLike[str]
+_COURSES = {"design": designs.SkillCourse, "sequence": sequences.TaskCourse}
 
 
 def run(
@@ -56,9 +57,9 @@ def run(
 def train(
     layers: list[Config], out: PathLike | None, callbacks: Sequence[Callback], progress: bool
 ) -> Run:
-    if stages.are_staged(layers) or any("design" in layer for layer in layers):
-        config = stages.merged(layers)
-        course = (designs.SkillCourse if "design" in config else stages.Course)(config)
+    kinds = [kind for name, kind in _COURSES.items() if any(name in layer for layer in layers)]
+    if kinds or stages.are_staged(layers):
+        course = [*kinds, stages.Course][0](stages.merged(layers))
         return stages.train(course, out, lambda own, path: train(own, path, callbacks, progress))
     config = resolve(layers)
     if "model" in config:
@@ -74,7 +75,7 @@ def train(
     with folder.claimed(out, config) as path:
         config = continuing(path, config, layers)
         layout = Layout(count_devices(Options.of(config).devices, usual=1))
-        if config["num_envs"] == "auto":
+        if config.get("num_envs") == "auto":
             config["num_envs"] = choose_num_envs(Member(0, config, env, path), layout)
         member, checkpoints = Member(0, config, env, path), Checkpoints(path / "checkpoints")
         program = program_for([member], layout)

@@ -1,0 +1,196 @@
+"""What a method decides, and the place in a sequence that it decides it for."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl.agents import acting
+from jaxrl.core.agent import Agent, History, Named, Variables
+from jaxrl.core.env import Env
+from jaxrl.core.evaluation import record
+from jaxrl.core.policy import Policy
+from jaxrl.core.struct import PyTree, Struct, Tree
+from jaxrl.learners import Learner
+from jaxrl.learners.off_policy import OffPolicy
+
+Recipe = Callable[[Env], Learner]
+Trained = Mapping[str, Variables]
+ENDLESS_STEPS = 1_000
+_SAMPLED_EPISODES = 16
+
+
+class Resumed(Agent):
+    """An agent that starts from given variables."""
+
+    agent: Agent
+    start: Tree
+
+    def inner(self, variables: Variables) -> Variables:
+        """The variables that the agent runs with."""
+        return variables
+
+    def init(self, key: Array, inputs: Named) -> Variables:
+        return self.start
+
+    def step(
+        self, variables: Variables, carry: PyTree, inputs: Named, key: Array
+    ) -> tuple[PyTree, Named]:
+        return self.agent.step(self.inner(variables), carry, inputs, key)
+
+    def replay(self, variables: Variables, history: History) -> tuple[PyTree, Named]:
+        return self.agent.replay(self.inner(variables), history)
+
+    def adapt(self, variables: Variables, history: History, live: Array) -> PyTree:
+        return self.agent.adapt(self.inner(variables), history, live)
+
+
+class Method(Struct):
+    """How tasks share what was learned. As it stands, it fine-tunes one policy throughout.
+
+    A *network* here is an actor up to its distribution, with its variables.
+    """
+
+    @property
+    def phases(self) -> Mapping[str, float]:
+        """The trainings that a task takes: what each adds to its name, and its share of steps."""
+        return {"": 1.0}
+
+    @property
+    def carries_critic(self) -> bool:
+        return True
+
+    def check(self, learner: Learner, tasks: int) -> None:
+        """Refuse what cannot work, before the first task trains."""
+
+    def env(self, place: "Place", env: Env) -> Env:
+        """The task as it is trained on."""
+        return env
+
+    def learner(self, place: "Place", recipe: Recipe, env: Env) -> Learner:
+        if place.latest is None:
+            return recipe(env)
+        return with_network(recipe(env), "actor", Resumed(*place.latest))
+
+    def measure(self, place: "Place", learner: Learner, trained: Trained, key: Array) -> Named:
+        """The arrays that `remember` needs and that take the env to find. A run stores them."""
+        return {}
+
+    def remember(self, place: "Place", actor: Policy, measured: Named) -> tuple[Policy, PyTree]:
+        """From the trained actor, this task's network and whatever else the method keeps."""
+        agent, variables = actor
+        if isinstance(agent, Resumed):
+            return Policy(agent.agent, agent.inner(variables)), place.kept
+        return actor, place.kept
+
+    def network(self, place: "Place", task: int) -> Policy:
+        """The one to use on a task that has been learned."""
+        return place.latest
+
+    def size(self, place: "Place") -> Array | int:
+        """How many parameters it takes to act on all the tasks so far."""
+        return count_weights(place.latest)
+
+
+class Place(Struct):
+    """How far a sequence has come, with all that is carried forward.
+
+    Attributes:
+        networks: one for each finished task, as that task left it.
+        latest: the network after the last training, and `critic` likewise.
+        kept: the method's own.
+    """
+
+    method: Method
+    tasks: int
+    phase: int = 0
+    networks: Tree = ()
+    latest: Tree = None
+    critic: Tree = None
+    kept: Tree = None
+
+    @property
+    def task(self) -> int:
+        """The one under way, from 0."""
+        return len(self.networks)
+
+    def learner(self, recipe: Recipe, env: Env) -> Learner:
+        """Optimisers and replay start afresh. So does an on-policy critic, with each task."""
+        learner = self.method.learner(self, recipe, env)
+        carries = self.method.carries_critic and (self.phase or isinstance(learner, OffPolicy))
+        if self.critic is None or not carries:
+            return learner
+        critic = Resumed(learner.networks["critic"].agent, self.critic)
+        return with_network(learner, "critic", critic)
+
+    def after(self, learner: Learner, trained: Trained, measured: Named) -> "Place":
+        actor = Policy(learner.networks["actor"].agent, trained["actor"])
+        latest, kept = self.method.remember(self, actor, measured)
+        phase = (self.phase + 1) % len(self.method.phases)
+        networks = self.networks if phase else (*self.networks, latest)
+        return Place(self.method, self.tasks, phase, networks, latest, trained.get("critic"), kept)
+
+    def policy(self, task: int, env: Env) -> Policy:
+        """The policy for a task, numbered from 0. One that is still to come gets the latest."""
+        agent, variables = self.method.network(self, min(task, self.task - 1))
+        return Policy(acting(agent, env.action_space), variables)
+
+
+def with_network(learner: Learner, name: str, agent: Agent) -> Learner:
+    network = dataclasses.replace(learner.networks[name], agent=agent)
+    return dataclasses.replace(learner, networks={**learner.networks, name: network})
+
+
+def count_weights(network: Policy) -> int:
+    return sum(x.size for x in jax.tree.leaves(network.variables.params))
+
+
+def visited(learner: Learner, trained: Trained, key: Array, count: int) -> PyTree:
+    """`[count]` observations that the trained actor meets."""
+    play_key, pick_key = jax.random.split(key)
+    policy, steps = Policy(learner.actor, trained["actor"]), learner.env.max_steps or ENDLESS_STEPS
+    rows = record(learner.env, policy, play_key, _SAMPLED_EPISODES, greedy=False, steps=steps)
+    live = rows.live.ravel()
+    picked = jax.random.choice(pick_key, live.size, (count,), p=live / live.sum())
+    return jax.tree.map(lambda x: jnp.reshape(x, (live.size, *x.shape[2:]))[picked], rows.obs)
+
+
+def writes_for(network: Policy, obs: PyTree, **inputs: PyTree) -> Named:
+    """What a network writes for one observation, with the memory that an episode starts from."""
+    agent, variables = network
+    inputs["obs"] = obs
+    return agent.step(variables, variables.initial_carry, inputs, jax.random.key(0))[1]
+
+
+class Keep(Method):
+    def network(self, place: Place, task: int) -> Policy:
+        return place.networks[task]
+
+    def size(self, place: Place) -> Array | int:
+        return sum(map(count_weights, place.networks))
+
+
+class Scratch(Keep):
+    @property
+    def carries_critic(self) -> bool:
+        return False
+
+    def learner(self, place: Place, recipe: Recipe, env: Env) -> Learner:
+        return recipe(env)
+
+
+def finetune() -> Method:
+    """One policy, trained on each task in turn."""
+    return Method()
+
+
+def keep() -> Method:
+    """Fine-tune a copy of the last policy, and keep every task's."""
+    return Keep()
+
+
+def scratch() -> Method:
+    """A new policy for each task."""
+    return Scratch()

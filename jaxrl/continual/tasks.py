@@ -1,0 +1,55 @@
+"""A sequence of tasks."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from jaxrl.core import trees
+from jaxrl.core.env import Env
+from jaxrl.core.errors import UsageError
+from jaxrl.core.settings import coerce
+
+_MOST_TASKS = 100
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Tasks:
+    """Envs to learn in order. All have the same shape of observation, and the same actions.
+
+    Attributes:
+        names: for tables and plots; by default the tasks' numbers, from 1.
+        tests: the env that each task is scored in; by default its own.
+        score: a figure, such as `success`, to score by in place of the return.
+    """
+
+    envs: Sequence[Env]
+    names: Sequence[str] = ()
+    tests: Sequence[Env] = ()
+    score: str | None = None
+
+    def __post_init__(self) -> None:
+        envs = coerce("A task", self.envs, tuple[Env, ...])
+        if not 2 <= len(envs) <= _MOST_TASKS:
+            raise UsageError(f"A sequence needs 2 to {_MOST_TASKS} tasks, but has {len(envs)}.")
+        vars(self).update(
+            envs=envs,
+            names=coerce("names", self.names, tuple[str, ...])
+            or tuple(str(n + 1) for n in range(len(envs))),
+            tests=coerce("A test", self.tests, tuple[Env, ...]) or envs,
+        )
+        for kind in ("names", "tests"):
+            if (count := len(getattr(self, kind))) != len(envs):
+                raise UsageError(f"There are {len(envs)} tasks but {count} {kind}.")
+        for name, env in zip([*self.names] * 2, (*envs, *self.tests), strict=True):
+            _require_alike(envs[0], env, f"task {name}")
+
+    def __len__(self) -> int:
+        return len(self.envs)
+
+
+def _require_alike(first: Env, env: Env, name: str) -> None:
+    obs = first.observation_space.zeros(), env.observation_space.zeros()
+    problems = [f"obs{x}" for x in trees.differences(*obs, "the first task", name)]
+    if str(env.action_space) != str(first.action_space):
+        problems.append(f"{name} acts in {env.action_space} and the first in {first.action_space}")
+    if problems:
+        raise UsageError(f"One policy must fit every task, but {problems[0]}.")

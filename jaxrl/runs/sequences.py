@@ -1,0 +1,208 @@
+"""A sequence's tasks as the stages of one folder."""
+
+import functools
+import io
+import zipfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl import continual
+from jaxrl.continual import Method, Scores, Tasks, scores
+from jaxrl.continual.method import Place
+from jaxrl.continual.sequential import part
+from jaxrl.core import host
+from jaxrl.core.agent import Named, Variables
+from jaxrl.core.env import Env
+from jaxrl.core.errors import UsageError, unknown_name
+from jaxrl.core.settings import Count, coerce
+from jaxrl.learners import Learner
+from jaxrl.runs import build, folder, hosts, stages
+from jaxrl.runs.checkpoints import Checkpoints
+from jaxrl.runs.config import Config, flatten, section, storable, whole_paths
+from jaxrl.runs.options import Options
+from jaxrl.runs.program import episodes_key
+from jaxrl.runs.resolve import is_sweep, override, resolve
+from jaxrl.runs.stages import Run
+
+METHODS: dict[str, Callable[..., Method]] = {
+    name: getattr(continual, name)
+    for name in ("finetune", "scratch", "keep", "l2", "ewc", "progressive", "packnet", "csp")
+}
+SEQUENCES: dict[str, Callable[..., Tasks]] = {"cartpoles": continual.cartpoles} | {
+    f"cheetahs/{kind}": functools.partial(continual.cheetahs, kind)
+    for kind in ("forgetting", "transfer", "distraction", "composability")
+}
+_OWN = ("sequence", "method", "baseline", "env", "order")
+
+
+def _built(config: Config, setting: str, known: Mapping[str, Callable[..., Any]]) -> Any:
+    value, own = config[setting], section(config, setting)
+    if not isinstance(value, str):
+        return value
+    if value in known:
+        return known[value](**own)
+    if not build.names_code(value):
+        raise unknown_name(setting, value, [*known, "my.module:factory"])
+    return build.named(setting, value, own)
+
+
+def _tasks_of(config: Config) -> Tasks:
+    """The tasks, with the config's `env.…` settings in each."""
+    if "env" in config:
+        raise UsageError(f"A sequence names its own envs: drop {storable(config['env'])}.")
+    found, shared = _built(config, "sequence", SEQUENCES), flatten({"env": section(config, "env")})
+
+    def env_of(task: Any) -> Env:
+        return build.make_env(shared | {"env": None} | flatten({"env": task}))
+
+    if isinstance(found, Tasks):
+        envs, tests = (list(map(env_of, x)) for x in (found.envs, found.tests))
+        return Tasks(envs, found.names, tests, found.score)
+    own = {} if isinstance(config["sequence"], str) else section(config, "sequence")
+    for name in own.keys() - {"names", "score"}:
+        raise unknown_name("setting of a list of tasks:", name, ("names", "score"))
+    return Tasks([env_of(task) for task in coerce("sequence", found, tuple)], **own)
+
+
+class TaskCourse(stages.Course):
+    """Each stage trains with what its method has made of those before."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        config = {"method": "finetune"} | config | whole_paths(config, ["baseline"])
+        self.tasks = _tasks_of(config)
+        self.method = coerce("method", _built(config, "method", METHODS), Method)
+        self._stages = {
+            f"task_{task + 1}{suffix}": (task, share)
+            for task in range(len(self.tasks))
+            for suffix, share in self.method.phases.items()
+        }
+        known = [f"task_{task + 1}" for task in range(len(self.tasks))]
+        for name in set(self.names) - set(known):
+            raise unknown_name("task", name, known)
+        self.names, self.config = list(self._stages), config | {"order": list(self._stages)}
+        self._places = [Place(self.method, len(self.tasks))]
+        first = resolve(self.layers(self.names[0], None))
+        if is_sweep(first) or first["init_from"] or first["num_envs"] == "auto":
+            raise UsageError("A sequence takes no sweep, init_from or num_envs=auto.")
+        self._first = build.make_learner(first, first["env"])
+        self._options = Options.of(first)
+        self.method.check(self._first, len(self.tasks))
+
+    def check(self, stored: Config | None) -> None:
+        for name in (stored or self.config).keys() | self.config.keys():
+            before, now = (storable((x or self.config).get(name)) for x in (stored, self.config))
+            if name.partition(".")[0] in ("method", "sequence") and before != now:
+                raise UsageError(f"This folder has {name}={before}, not {now}. Name a new one.")
+        self._baseline()
+
+    def layers(self, stage: str, done: dict[str, Run] | None) -> list[Config]:
+        task, share = self._stages[stage]
+        asked = [*self.asked(f"task_{task + 1}", but=_OWN), {"env": self.tasks.envs[task]}]
+        if share < 1:
+            asked.append({"steps": part(coerce("steps", resolve(asked)["steps"], Count), share)})
+        if done is None:
+            return asked
+        folders = [run.folder for run in done.values()]
+        return [*asked, self._placed(stage, self.place_after(folders))]
+
+    def _placed(self, stage: str, place: Place) -> Config:
+        return {"env": self.method.env(place, self.tasks.envs[place.task]), "place": place}
+
+    def place_after(self, folders: list[Path]) -> Place:
+        """Where the sequence stands after the stages that finished in these folders."""
+        for stage, path in list(zip(self.names, folders, strict=False))[len(self._places) - 1 :]:
+            place = self._places[-1]
+            config = resolve([*self.layers(stage, None), self._placed(stage, place)])
+            learner = build.make_learner(config, config["env"])
+            trained, steps = _trained(learner, path)
+            measured = _stored(
+                path / f"measured-{steps}.npz", self._measure, place, learner, trained
+            )
+            self._places.append(place.after(learner, trained, measured))
+        return self._places[len(folders)]
+
+    def _measure(self, place: Place, learner: Learner, trained: dict[str, Variables]) -> Named:
+        measure = functools.partial(self.method.measure, place, learner)
+        key = jax.random.key(self._options.seed)
+        return (measure if host.runs_on_host(learner.env) else jax.jit(measure))(trained, key)
+
+    def conclude(self, path: Path, done: dict[str, Run]) -> Run:
+        from jaxrl.runs.score_plots import plot_scores  # training does not wait for matplotlib
+
+        place = self.place_after([run.folder for run in done.values()])
+        options = self.tasks, episodes_key(0), self._options.eval_episodes, self._options.eval_steps
+        rows = [scores.score_row(x, *options) for x in self._places[1:] if not x.phase]
+        untrained = scores.untrained_row(self._first, *options)
+        found = Scores(jnp.stack(rows), untrained, scores.relative_size(place))
+        metrics = {name: float(x) for name, x in found.summary(self._baseline()).items()}
+        if hosts.is_first():
+            plot_scores(np.asarray(found.matrix), self.tasks.names, path / "scores.png")
+        summary = stages.totals(done) | {
+            "eval_return": metrics["average_performance"],
+            "eval_figures": metrics,
+            "tasks": self.tasks.names,
+            "scores": found.matrix.tolist(),
+            "untrained_scores": untrained.tolist(),
+        }
+        return Run(path, summary | metrics, place.policy(place.task - 1, self.tasks.envs[-1]))
+
+    def _baseline(self) -> Scores | None:
+        if self.config.get("baseline") is None:
+            return None
+        path = Path(str(self.config["baseline"]))
+        is_scratch = folder.require_run(path).get("method") == "scratch"
+        summary = folder.read_json(path / "summary.json") if is_scratch else {}
+        if summary.get("tasks") != list(self.tasks.names):
+            raise UsageError(f"baseline={path} must be a run of these tasks with method=scratch.")
+        return Scores(*(jnp.array(summary[x]) for x in ("scores", "untrained_scores", "size")))
+
+
+def _trained(learner: Learner, path: Path) -> tuple[dict[str, Variables], int]:
+    """The variables of a finished stage's networks, and its steps."""
+    if not (path / "summary.json").is_file():
+        raise UsageError(f"{path.parent} has not finished {path.name}. Continue the run.")
+    env, store, trained = learner.env, Checkpoints(path / "checkpoints"), {}
+    example = {"obs": env.observation_space.zeros(), "action": env.action_space.zeros()}
+    for name, network in learner.networks.items():
+        template = jax.eval_shape(network.agent.init, jax.random.key(0), example)
+        trained[name], _ = store.restore(template, f"progress.state.networks.{name}.variables")
+    return jax.device_put(trained), store.steps()[0]
+
+
+def _stored(path: Path, find: Callable[..., Named], *arguments: Any) -> Named:
+    """Arrays that are found once. Finding them again, on other hardware, could give others."""
+    if path.exists():
+        try:
+            with np.load(path, allow_pickle=False) as arrays:
+                return jax.device_put(dict(arrays))
+        except (ValueError, EOFError, zipfile.BadZipFile) as error:
+            raise UsageError(f"{path} is damaged ({error}). Delete it to measure anew.") from error
+    found, content = find(*arguments), io.BytesIO()
+    if found and hosts.is_first():
+        np.savez(content, **found)
+        folder.replace_file(path, content.getvalue())
+    return found
+
+
+def is_sequence_run(path: Path) -> bool:
+    return (path / "config.yaml").is_file() and "sequence" in folder.require_run(path)
+
+
+def open_task(path: Path, overrides: Config) -> tuple[Config, Env, Any]:
+    """The config, test env and final policy of the task `task`, from 1; by default the last."""
+    stored, given = override(folder.require_run(path), overrides)
+    asked, changes = given.pop("task", None), section(given, "env")
+    given = {name: value for name, value in given.items() if not name.startswith("env.")}
+    course = TaskCourse(stored | given)
+    count = len(course.tasks)
+    task = coerce("task", count if asked is None else asked, Count)
+    if task > count:
+        raise UsageError(f"task={task}, but {path} has {count} tasks.")
+    place, env = course.place_after([path / x for x in course.names]), course.tasks.tests[task - 1]
+    return course.config, env.replace(**changes), place.policy(task - 1, env)
