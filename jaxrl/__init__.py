@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from jaxrl import (
         agents,
         continual,
+        data,
         distributions,
         envs,
         language,
@@ -25,9 +26,11 @@ if TYPE_CHECKING:
     from jaxrl.core.trajectory import Trajectory
     from jaxrl.envs import from_gymnasium, make, to_gymnasium, to_gymnax
     from jaxrl.learners.a2c import a2c, reinforce
+    from jaxrl.learners.bc import bc, dt
     from jaxrl.learners.dqn import dqn
     from jaxrl.learners.es import es
     from jaxrl.learners.grpo import grpo
+    from jaxrl.learners.iql import iql
     from jaxrl.learners.ppo import ppo
     from jaxrl.learners.pqn import pqn
     from jaxrl.learners.sac import sac
@@ -48,16 +51,20 @@ __all__ = [
     "Wrapper",
     "a2c",
     "agents",
+    "bc",
     "check_env",
     "continual",
+    "data",
     "ddpg",
     "distributions",
     "dqn",
+    "dt",
     "envs",
     "es",
     "evaluate",
     "from_gymnasium",
     "grpo",
+    "iql",
     "language",
     "learners",
     "load",
@@ -82,6 +89,7 @@ __all__ = [
 _PACKAGES = (
     "agents",
     "continual",
+    "data",
     "distributions",
     "envs",
     "language",
@@ -91,7 +99,10 @@ _PACKAGES = (
     "spaces",
     "teaching",
 )
-_LEARNERS = ("a2c", "ddpg", "dqn", "es", "grpo", "ppo", "pqn", "reinforce", "sac", "td3")
+_LEARNERS = (
+    *("a2c", "ddpg", "dqn", "es", "grpo", "ppo", "pqn", "reinforce", "sac", "td3"),
+    *("bc", "dt", "iql"),
+)
 _HOMES = {
     "Agent": "core.agent",
     "Env": "core.env",

@@ -12,6 +12,7 @@ from jaxrl.agents.heads import deterministic_head, greedy_head, policy_head, q_h
 from jaxrl.agents.job_scorer import job_scorer
 from jaxrl.agents.networks import cnn, from_flax, gru, lstm
 from jaxrl.agents.normalizer import normalizer
+from jaxrl.agents.return_to_go import requesting, return_to_go
 from jaxrl.agents.transformer import transformer
 from jaxrl.agents.tunable import tunable
 from jaxrl.core.agent import Agent, History, Variables, unroll
@@ -39,6 +40,8 @@ __all__ = [
     "policy_head",
     "q_head",
     "random_agent",
+    "requesting",
+    "return_to_go",
     "select",
     "stateless",
     "transformer",

@@ -10,6 +10,8 @@ from jaxrl.cli.common import Json, Overrides, Seed, print_json, print_table, sho
 
 Best = Annotated[bool, typer.Option("--best", help="Use the best weights, not the last.")]
 Member = Annotated[int | None, typer.Option(help="A sweep's member; the best by default.")]
+Entries = Annotated[list[str], typer.Argument(metavar="RUN|HEURISTIC... [NAME=VALUE]...")]
+Sample = Annotated[bool, typer.Option("--sample", help="Sample actions, not greedy.")]
 Episodes = Annotated[int, typer.Option(min=1, max=1_000_000)]
 
 
@@ -18,7 +20,7 @@ def evaluate(
     overrides: Overrides = None,
     episodes: Episodes = 128,
     seed: Seed = 0,
-    sample: Annotated[bool, typer.Option("--sample", help="Sample actions, not greedy.")] = False,
+    sample: Sample = False,
     best: Best = False,
     member: Member = None,
     json: Json = False,
@@ -79,7 +81,7 @@ def assess(
 
 
 def compare(
-    entries: Annotated[list[str], typer.Argument(metavar="RUN|HEURISTIC... [NAME=VALUE]...")],
+    entries: Entries,
     episodes: Episodes = 128,
     seed: Seed = 1,
     best: Best = False,
@@ -90,8 +92,7 @@ def compare(
     \b
     jaxrl compare runs/a runs/b sjf env.load=0.9
     """
-    settings = [word for word in entries if re.match(r"[\w.]+=", word) and not Path(word).exists()]
-    names = [word for word in entries if word not in settings]
+    names, settings = _names_and_settings(entries)
     with working():
         from jaxrl.runs import comparing, config
 
@@ -108,6 +109,51 @@ def compare(
             shown = own["mean"], show_interval(own["interval"])
             rows.append([figure, name, *shown] if name == names[0] else ["", name, *shown, *paired])
     print_table(["", "", "mean", "95% interval", f"minus {names[0]}", "95% interval"], rows)
+
+
+def _names_and_settings(entries: list[str]) -> tuple[list[str], list[str]]:
+    settings = [word for word in entries if re.match(r"[\w.]+=", word) and not Path(word).exists()]
+    return [word for word in entries if word not in settings], settings
+
+
+def collect(
+    entries: Entries,
+    out: Annotated[Path, typer.Option(help="A new folder for the data set.")],
+    episodes: Episodes = 128,
+    seed: Seed = 0,
+    sample: Sample = False,
+    best: Best = False,
+    json: Json = False,
+) -> None:
+    """Record episodes of each run or heuristic, as one Minari data set.
+
+    \b
+    jaxrl collect runs/a random --episodes 50 --out data/mixed-v0
+    jaxrl collect sjf env=cluster/deeprm --out data/sjf-v0
+    """
+    names, settings = _names_and_settings(entries)
+    with working():
+        from jaxrl.runs import collecting, config
+
+        options: Any = {
+            "out": out,
+            "episodes": episodes,
+            "seed": seed,
+            "greedy": not sample,
+            "best": best,
+        }
+        data = collecting.collect(*names, **config.parse_overrides(settings) | options)
+        result = {
+            "folder": data.source,
+            "episodes": data.episodes,
+            "steps": data.steps,
+            "terminated": int(data.terminated.sum()),
+            "mean_return": float(data.returns.mean()),
+        }
+    if json:
+        print_json(result)
+    else:
+        print_table(["", ""], result.items())
 
 
 def plot(

@@ -4,7 +4,9 @@ from typing import Any, NamedTuple
 
 import jax
 from jax import Array
+from jax.typing import ArrayLike
 
+from jaxrl.core import feedback
 from jaxrl.core.agent import Agent, Named, Variables
 from jaxrl.core.env import Env
 from jaxrl.core.errors import UsageError
@@ -23,13 +25,22 @@ class Policy(NamedTuple):
         return self.variables.initial_carry
 
     def act(
-        self, carry: PyTree, obs: PyTree, key: Array | None = None, *, greedy: bool = True
+        self,
+        carry: PyTree,
+        obs: PyTree,
+        key: Array | None = None,
+        *,
+        greedy: bool = True,
+        reward: ArrayLike = 0.0,
     ) -> tuple[PyTree, PyTree]:
-        """`(carry, action)` for one unbatched observation. Only sampling needs the key."""
+        """`(carry, action)` for one unbatched observation. Only sampling needs the key.
+
+        `reward` is what the previous action earned. Only a policy such as `dt`'s reads it.
+        """
         if key is None and not greedy:
             raise UsageError("Sampling an action needs a key: pass one, or leave greedy=True.")
         key = jax.random.key(0) if key is None else key
-        carry, writes = self.step(carry, obs, key, greedy=greedy)
+        carry, writes = self.step(feedback.with_reward(carry, reward), obs, key, greedy=greedy)
         return carry, writes["action"]
 
     def step(self, carry: PyTree, obs: PyTree, key: Array, **options: Any) -> tuple[PyTree, Named]:
@@ -40,7 +51,7 @@ class Policy(NamedTuple):
                 f"A policy's agent must write 'action', but this one writes {sorted(writes)}. "
                 "jaxrl.agents.acting(agent, action_space) draws one from a 'dist'."
             )
-        return carry, writes
+        return feedback.with_action(carry, writes["action"]), writes
 
 
 def as_policy(policy: Policy | Agent, env: Env) -> Policy:

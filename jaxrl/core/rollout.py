@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.sharding import Mesh
 
-from jaxrl.core import sharding, trees
+from jaxrl.core import feedback, sharding, trees
 from jaxrl.core.agent import Named
 from jaxrl.core.batching import any_in_batch
 from jaxrl.core.env import Env, Step, reset_env, step_env
@@ -70,7 +70,8 @@ def conclude(
 ) -> tuple[Episodes, Trajectory]:
     """The episodes after the envs have taken a step, and its row. NumPy arrays stay NumPy's."""
     total, length = now.episode_return + step.reward, now.episode_length + 1
-    after = Episodes(env_state, step.obs, decision.carry, total, length)
+    carry = feedback.with_reward(decision.carry, step.reward)
+    after = Episodes(env_state, step.obs, carry, total, length)
     row = Trajectory(
         obs=now.obs,
         action=decision.action,

@@ -38,8 +38,9 @@ class Trajectory(NamedTuple):
         episode_length: steps of the episode so far, this row included.
         info: the env's figures.
         extras: what the collector recorded besides: the policy's `draw` and its `log_prob`; the
-            episode's `group`; `cut`, where the collector and not the env ended it; and `acted`,
-            if there are live rows in which the agent chose nothing.
+            episode's `group`; `cut`, where the collector and not the env ended it; `acted`,
+            if there are live rows in which the agent chose nothing; and, from stored episodes,
+            `hindsight`, which networks get as an input.
         carry: `[B, ...]` the acting agent's memory before row 0.
     """
 

@@ -2,11 +2,14 @@
 
 from jaxrl.data.replay import Prioritized
 from jaxrl.learners.a2c import a2c, reinforce
+from jaxrl.learners.bc import bc, dt
 from jaxrl.learners.dqn import dqn
 from jaxrl.learners.es import es
 from jaxrl.learners.grpo import grpo
+from jaxrl.learners.iql import iql
 from jaxrl.learners.learner import Learner, LearnerState
 from jaxrl.learners.off_policy import OffPolicy
+from jaxrl.learners.offline import Offline
 from jaxrl.learners.on_policy import OnPolicy
 from jaxrl.learners.optimization import Network
 from jaxrl.learners.population import Population
@@ -20,14 +23,18 @@ __all__ = [
     "LearnerState",
     "Network",
     "OffPolicy",
+    "Offline",
     "OnPolicy",
     "Population",
     "Prioritized",
     "a2c",
+    "bc",
     "ddpg",
     "dqn",
+    "dt",
     "es",
     "grpo",
+    "iql",
     "ppo",
     "pqn",
     "reinforce",

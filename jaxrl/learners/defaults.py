@@ -148,6 +148,21 @@ def action_critic(env: Env, space: Box, body: Agent | None, joint: Agent) -> Age
     return agents.chain(*layers, agents.linear((), "q"))
 
 
+def twin_critics(
+    env: Env,
+    space: Box | Discrete,
+    body: Agent | None,
+    hidden: tuple[int, ...],
+    activation: Activation,
+) -> Agent:
+    """Two networks that write `q`: for each discrete action, or for the input `action`."""
+    if isinstance(space, Discrete):
+        one = agents.chain(body or default_agent(env, hidden, activation), agents.q_head(space))
+    else:
+        one = action_critic(env, space, body, agents.mlp(hidden, activation))
+    return agents.ensemble(one, 2, "q")
+
+
 def _reads_action(agent: Agent, env: Env) -> bool:
     try:
         writes_action(agent, env)  # which gives it no action

@@ -94,13 +94,9 @@ def sac(
     start = defaults.observe(env, normalize_obs)
     body = agent or defaults.default_agent(env, hidden, activation)
     actor = agents.chain(start, body, agents.policy_head(space, squash=True))
-    if isinstance(space, Discrete):
-        q_network = agents.chain(critic or body, agents.q_head(space))
-    else:
-        q_network = defaults.action_critic(
-            env, space, critic or agent, agents.mlp(hidden, activation)
-        )
-    twins = agents.chain(start, agents.ensemble(q_network, 2, "q"))
+    twins = agents.chain(
+        start, defaults.twin_critics(env, space, critic or agent, hidden, activation)
+    )
 
     rollout_length, updates = iteration_sizes(num_envs, rollout_length, updates_per_step)
     schedule = anneal_steps or steps, num_envs * rollout_length

@@ -55,6 +55,12 @@ from jaxrl.objectives.group_advantages import (
     leave_one_out,
     soft_baseline,
 )
+from jaxrl.objectives.implicit import (
+    expectile_loss,
+    q_advantage,
+    value_bootstrap,
+    weighted_imitation_loss,
+)
 from jaxrl.objectives.limits import limit
 from jaxrl.objectives.networks import Networks
 from jaxrl.objectives.objective import Objective, chain
@@ -107,6 +113,7 @@ __all__ = [
     "entropy_bonus",
     "episode_score",
     "exp_advantage",
+    "expectile_loss",
     "expert_episodes",
     "filter_invalid",
     "filter_reward",
@@ -135,6 +142,7 @@ __all__ = [
     "policy_gradient",
     "preference_loss",
     "proximal_loss",
+    "q_advantage",
     "q_loss",
     "rank_pairs",
     "rank_penalty",
@@ -164,6 +172,8 @@ __all__ = [
     "transform",
     "trust_region",
     "trust_ring",
+    "value_bootstrap",
     "value_loss",
     "weight_penalty",
+    "weighted_imitation_loss",
 ]

@@ -22,6 +22,8 @@ _SUPPLIERS = {
         "put greedy_bootstrap(), deterministic_bootstrap() or soft_bootstrap() before it in the "
         "chain"
     ),
+    "target_q": "put q_advantage() before it in the chain",
+    "bootstrapped": "put value_bootstrap() before it in the chain",
     "priority": "put td_priority() after the returns in the chain",
     "reference_log_prob": "put reference_policy() before it in the chain",
     "teacher_log_prob": "put teacher_policy(policy) before it in the chain",

@@ -56,7 +56,8 @@ class BoundNetwork:
 
     def history(self, batch: Batch, **inputs: Any) -> History:
         keys = jax.random.split(self.key, batch["first"].shape)
-        return History({"obs": batch["obs"], **inputs}, batch["first"], keys, self.carry)
+        shown = {name: batch[name] for name in ("obs", "hindsight") if name in batch}
+        return History(shown | inputs, batch["first"], keys, self.carry)
 
 
 class Networks(dict[str, BoundNetwork]):

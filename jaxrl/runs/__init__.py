@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from jaxrl.runs.callbacks import Callback
+from jaxrl.runs.collecting import collect
 from jaxrl.runs.comparing import compare
 from jaxrl.runs.exporting import export
 from jaxrl.runs.hosting import Interrupted
@@ -28,6 +29,7 @@ __all__ = [
     "Sweep",
     "WandbLog",
     "assess",
+    "collect",
     "compare",
     "export",
     "load",

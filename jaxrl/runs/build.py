@@ -17,6 +17,7 @@ from jaxrl.core.evaluation import record
 from jaxrl.core.policy import Policy
 from jaxrl.core.settings import alternatives, coerce, coerce_arguments
 from jaxrl.core.trajectory import Trajectory
+from jaxrl.data import Dataset
 from jaxrl.envs.registry import import_object
 from jaxrl.learners import Learner
 from jaxrl.objectives import Objective, chain, limit, recipes
@@ -26,7 +27,10 @@ from jaxrl.teaching.team_learner import is_team, together
 
 LEARNERS: dict[str, Callable[..., Learner]] = {
     name: getattr(learners, name)
-    for name in ("ppo", "sac", "grpo", "reinforce", "a2c", "dqn", "pqn", "ddpg", "td3", "es")
+    for name in (
+        *("ppo", "sac", "grpo", "reinforce", "a2c", "dqn", "pqn", "ddpg", "td3", "es"),
+        *("bc", "dt", "iql"),
+    )
 }
 OBJECTIVES: dict[str, Callable[..., Objective]] = {
     name: getattr(recipes, name) for name in recipes.__all__
@@ -89,9 +93,12 @@ def make_env(config: Config) -> Env:
     return envs.make(env, **settings)
 
 
-def make_learner(config: Config, env: Env) -> Learner:
+def make_learner(config: Config, env: Env, data: Dataset | None = None) -> Learner:
+    """The files that the config's `data` names are not read: to train, pass what they hold."""
     parameters = learner_parameters(config["learner"])
     settings = {name: config[name] for name in parameters if name in config}
+    if "data" in parameters:
+        settings["data"] = data
     shape = [
         coerce(name, settings.get(name, parameters[name].default), parameters[name].annotation)
         for name in _AGENT_SHAPE

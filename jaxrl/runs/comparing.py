@@ -1,6 +1,7 @@
 """Runs and heuristics on the same episodes, with paired differences."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from jaxrl.core.agent import Agent
 from jaxrl.core.env import Env
 from jaxrl.core.errors import UsageError, unknown_name
 from jaxrl.core.evaluation import Evaluation
+from jaxrl.core.policy import Policy
 from jaxrl.core.settings import Count, coerce
 from jaxrl.envs import cluster
 from jaxrl.envs.registry import CLUSTERS
@@ -50,40 +52,55 @@ def compare_with(
     if len(set(names)) < max(len(names), 2):
         raise UsageError("compare needs two or more entries, each named once.")
     episodes, seed = coerce("episodes", episodes, Count), coerce("seed", seed, Seed)
-    runs = {name: loading.member_settings(Path(name)) for name in names if is_folder(name)}
-    shared = _shared_env(runs, overrides)
-    env = build.make_env(shared)
-    known = heuristics(env)
-    for name in names:
-        if name not in runs and name not in known:
-            raise unknown_name("run folder or heuristic", name, known)
+    lineup = Lineup(names, overrides, best, world_settings)
 
     def score(name: str) -> Evaluation:
-        if name not in runs:
-            return scoring.score(shared, env, known[name], seed, episodes, greedy=True)
-        own = world_settings(runs[name])
-        _, own_env, policy = loading.open_run(Path(name), None, best, overrides | shared, own)
-        return scoring.score(shared, own_env, policy, seed, episodes, greedy=True)
+        return scoring.score(lineup.config, *lineup.player(name), seed, episodes, greedy=True)
 
     values = {name: _by_figure(score(name)) for name in names}
     compared = {name: _against(values[name], values[names[0]]) for name in names}
     return {"episodes": episodes, "baseline": names[0], "entries": compared}
 
 
+class Lineup:
+    """Runs and heuristics by name, in one env: the first run's, with the overrides.
+
+    `shared` names those of a config's env settings that hold for every entry.
+    """
+
+    def __init__(
+        self, names: list[str], overrides: Config, best: bool, shared: Callable[[Config], list[str]]
+    ) -> None:
+        self._overrides, self._best, self._shared = overrides, best, shared
+        self._runs = {
+            name: loading.member_settings(Path(name)) for name in names if is_folder(name)
+        }
+        config = _first_with(self._runs, overrides)
+        kept = {"env", "eval_steps", *shared(config)}
+        self.config = {name: value for name, value in config.items() if name in kept}
+        self.env = build.make_env(self.config)
+        self._heuristics = heuristics(self.env)
+        for name in names:
+            if name not in self._runs and name not in self._heuristics:
+                raise unknown_name("run folder or heuristic", name, self._heuristics)
+
+    def player(self, name: str) -> tuple[Env, Policy | Agent]:
+        if name not in self._runs:
+            return self.env, self._heuristics[name]
+        changes, own = self._overrides | self.config, self._shared(self._runs[name])
+        return loading.open_run(Path(name), None, self._best, changes, own)[1:]
+
+
 def is_folder(name: str) -> bool:
     return Path(name).is_dir() or len(Path(name).parts) > 1
 
 
-def _shared_env(runs: dict[str, Config], overrides: Config) -> Config:
+def _first_with(runs: dict[str, Config], overrides: Config) -> Config:
     if "env" not in overrides and len({config["env"] for config in runs.values()}) != 1:
         found = ", ".join(f"{name} is on {config['env']}" for name, config in runs.items())
-        raise UsageError(
-            f"Say which env to compare on, as env=NAME: {found or 'no run names one'}."
-        )
+        raise UsageError(f"Say which env to use, as env=NAME: {found or 'no run names one'}.")
     base, given = override(next(iter(runs.values()), {}), overrides)
-    config = base | given
-    shared = {"env", "eval_steps", *world_settings(config)}
-    return {name: value for name, value in config.items() if name in shared}
+    return base | given
 
 
 def world_settings(config: Config) -> list[str]:

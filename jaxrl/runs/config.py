@@ -34,7 +34,7 @@ _NAMED = (
 )
 # By their last part: settings that are taken as typed, and further ones that may look like numbers.
 _PROSE = ("system_prompt", "prefix", "rubric", "pattern", "chat_template")
-_TEXT = (*_PROSE, "init_from", "teacher", "expert", "stop", "revision")
+_TEXT = (*_PROSE, "init_from", "data", "teacher", "expert", "stop", "revision")
 _MOST_BYTES = 2**18
 _MOST_NESTING = 8
 _LIBRARIES = ("jax", "flax", "optax", "gymnax", "brax", "orbax-checkpoint")

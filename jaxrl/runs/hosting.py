@@ -74,6 +74,11 @@ def _continued(path: Path, stored: Config, config: Config, layers: list[Config])
                 f"The jobs in the trace are not those that {path} trained on. Name a new folder; "
                 f"init_from={path} keeps the weights."
             )
+        if before != now and name == "data_checksum":
+            raise UsageError(
+                f"The data set has changed since {path} trained on it. Name a new folder; "
+                f"init_from={path} keeps the weights."
+            )
         if before != now and name == "checksum":
             raise UsageError(f"The tasks are not those that {path} trained on. Name a new folder.")
         if before != now and name not in _MAY_CHANGE and not (grows and now > before):

@@ -1,9 +1,7 @@
 """How the members of a program lie on the devices."""
 
 import dataclasses
-import os
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -12,6 +10,7 @@ from jax.sharding import Mesh, NamedSharding
 
 from jaxrl.core import sharding
 from jaxrl.core.errors import UsageError
+from jaxrl.core.memory import total_memory
 from jaxrl.core.struct import PyTree
 from jaxrl.runs import hosts
 
@@ -28,18 +27,6 @@ def count_devices(asked: int | str | None, *, usual: int) -> int:
     if isinstance(asked, int):
         return asked
     return available if asked == "all" or jax.process_count() > 1 else usual
-
-
-def total_memory() -> int:
-    """The bytes that one device has; on a CPU, those that its devices share."""
-    stats = jax.local_devices()[0].memory_stats()
-    if stats and "bytes_limit" in stats:
-        return stats["bytes_limit"]
-    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    container = Path("/sys/fs/cgroup/memory.max")
-    if container.exists() and (limit := container.read_text().strip()).isdecimal():
-        return min(total, int(limit))
-    return total
 
 
 def memory_per_device() -> int:

@@ -49,6 +49,9 @@ def plot(
     with mpl.rc_context(STYLE):
         figure = Figure(figsize=(8, 4.5), layout="constrained")
         if kind == "curves":
+            config = folder.require_run(split_member(paths[0])[0])
+            if metric == "episode_return" and ("data" in config or "sweep.data" in config):
+                metric = "eval_return"  # an offline learner plays no episodes of its own
             _draw_curves(figure.subplots(), _curves(paths, metric), metric)
         else:
             draw = _draw_heatmap if kind == "heatmap" else _draw_parallel

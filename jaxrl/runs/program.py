@@ -20,8 +20,9 @@ from jaxrl.core.metrics import Metrics, Tallies
 from jaxrl.core.policy import Policy
 from jaxrl.core.settings import alternatives
 from jaxrl.core.struct import PyTree
+from jaxrl.data import Dataset
 from jaxrl.learners import Learner, LearnerState
-from jaxrl.runs import build
+from jaxrl.runs import build, stored_data
 from jaxrl.runs.config import Config
 from jaxrl.runs.layout import Layout
 from jaxrl.runs.member import Member
@@ -31,11 +32,12 @@ _ENDLESS_EVAL_STEPS = 1_000
 
 
 class Numbers(NamedTuple):
-    """What may differ between the members that share a program."""
+    """What may differ between the members that share a program, and the `data` that they share."""
 
     seed: Array
     settings: dict[str, Array]
     env_leaves: dict[int, Array]
+    data: Dataset | None
 
 
 class Progress(NamedTuple):
@@ -48,6 +50,7 @@ class Progress(NamedTuple):
 
 # Members share their clock, so that what it gates stays a branch.
 _AXES: Any = (None, *[0] * (len(LearnerState._fields) - 1))
+_NUMBERS_AXES = Numbers._make((0, 0, 0, None))
 PROGRESS_AXES = Progress(LearnerState(*_AXES), *_AXES[1:3])
 
 
@@ -98,10 +101,12 @@ class Program:
         self.config = build.with_other_runs(members[0].config, members[0].env)
         self.options = Options.of(self.config)
         self.layout, self._varying = layout, varying_leaves(members)
-        self.learner = build.make_learner(self.config, members[0].env).across(layout.env_mesh)
+        self._data = stored_data.load(self.config, members[0].env)
+        learner = build.make_learner(self.config, members[0].env, self._data)
+        self.learner = learner.across(layout.env_mesh)
         self._iterate = jax.jit(lambda numbers, state: self._learner(numbers).iterate(state))
         self._init = jax.jit(lambda n, given: self._learner(n).init(jax.random.key(n.seed), given))
-        self._example = self._numbers(members[0])
+        self._example = self._numbers(members[0])._replace(data=self._data)
         state = jax.eval_shape(self._init, self._example, {})
         tallies = jax.eval_shape(self._iterate, self._example, state)[1]
         self._typed = Progress(state, tallies, state.clock)
@@ -111,11 +116,14 @@ class Program:
         self.compile_seconds = time.perf_counter() - began
 
     def arguments(self, members: Sequence[Member]) -> Numbers:
-        return self.layout.place(self.layout.stack([self._numbers(member) for member in members]))
+        own = self.layout.place(self.layout.stack([self._numbers(member) for member in members]))
+        return own._replace(data=jax.device_put(self._data, self.layout.shardings(None)))
 
     def start(self, numbers: Numbers, variables: dict[str, Variables]) -> Progress:
         """Fresh progress, with these variables for the networks that they name."""
-        compiled = self._compile(self._start, (numbers, variables), (0, None), PROGRESS_AXES)
+        compiled = self._compile(
+            self._start, (numbers, variables), (_NUMBERS_AXES, None), PROGRESS_AXES
+        )
         return compiled(numbers, variables)
 
     def restored(self, stored: Progress) -> Progress:
@@ -133,7 +141,7 @@ class Program:
 
     def evaluate(self, numbers: Numbers, variables: Variables, for_selection: bool) -> Evaluation:
         arguments = numbers, variables, np.bool_(for_selection)
-        return self._compile(self._evaluate, arguments, (0, 0, None), 0)(*arguments)
+        return self._compile(self._evaluate, arguments, (_NUMBERS_AXES, 0, None), 0)(*arguments)
 
     def bytes_per_device(self) -> int:
         """The memory that training needs, as the compiler plans it. Nothing is allocated."""
@@ -142,8 +150,13 @@ class Program:
         return held + plan.temp_size_in_bytes
 
     def _compiled_advance(self) -> Any:
-        arguments = self.layout.shapes(self._example, 0), self.template, np.int32(0), np.False_
-        axes = (0, PROGRESS_AXES, None, None), (PROGRESS_AXES, 0)
+        arguments = (
+            self.layout.shapes(self._example, _NUMBERS_AXES),
+            self.template,
+            np.int32(0),
+            np.False_,
+        )
+        axes = (_NUMBERS_AXES, PROGRESS_AXES, None, None), (PROGRESS_AXES, 0)
         return self._compile(self._advance, arguments, *axes, donate=(1,))
 
     def _compile(
@@ -172,6 +185,7 @@ class Program:
             np.int32(member.seed),
             {name: np.float32(value) for name, value in traced_settings(member.config).items()},
             {index: _as_argument(leaves[index]) for index in self._varying},
+            None,
         )
         return Numbers(*numbers)
 
@@ -179,7 +193,8 @@ class Program:
         leaves, structure = jax.tree.flatten(self.learner.env)
         leaves = [numbers.env_leaves.get(index, leaf) for index, leaf in enumerate(leaves)]
         env = jax.tree.unflatten(structure, leaves)
-        return build.make_learner(self.config | numbers.settings, env).across(self.layout.env_mesh)
+        learner = build.make_learner(self.config | numbers.settings, env, numbers.data)
+        return learner.across(self.layout.env_mesh)
 
     def _start(self, numbers: Numbers, variables: dict[str, Variables]) -> Progress:
         like = {name: self._typed.state.networks[name].variables for name in variables}

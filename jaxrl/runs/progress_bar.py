@@ -43,8 +43,10 @@ class ProgressBar(Callback):
 
     def log(self, member: Member, row: Row) -> None:
         self._steps[member.index] = int(row["steps"])
-        if "episode_return" in row:
-            self._returns[member.index] = row["episode_return"]
+        # An offline learner plays no episodes of its own.
+        name = "eval_return" if "data" in member.config else "episode_return"
+        if name in row:
+            self._returns[member.index] = row[name]
 
     def show(self, steps_per_second: float) -> None:
         done, returns = sum(self._steps.values()), self._returns.values()

@@ -12,7 +12,7 @@ from jaxrl.core.errors import UsageError, unknown_name
 from jaxrl.core.settings import Count, coerce
 from jaxrl.core.struct import Struct
 from jaxrl.envs.registry import describe, env_names
-from jaxrl.runs import build, language_settings
+from jaxrl.runs import build, language_settings, stored_data
 from jaxrl.runs.config import (
     OBJECT_SETTINGS,
     Config,
@@ -128,7 +128,7 @@ def resolve(layers: list[Config]) -> Config:
     nested = ("env.", "limit.", *(f"{name}." for name in OBJECT_SETTINGS if name in parameters))
     for name in asked:
         setting = name.removeprefix("sweep.")
-        if setting not in (*known, "place") and not setting.startswith(nested):
+        if setting not in (*known, "place", "data_checksum") and not setting.startswith(nested):
             known += _env_settings(asked["env"])
             raise unknown_name(f"{learner} setting", setting, known)
         if setting != name and setting not in parameters and not setting.startswith(nested):
@@ -153,7 +153,8 @@ def resolve(layers: list[Config]) -> Config:
 
 
 def with_env_defaults(config: Config, env: Env) -> Config:
-    """The config with every setting of a built-in env spelled out."""
+    """The config with every setting of a built-in env spelled out, and its files pinned."""
+    config = config | stored_data.pinned(config)
     if isinstance(config["env"], str) and ":" not in config["env"]:
         unswept = {k: v for k, v in _by_name(env).items() if f"sweep.{k}" not in config}
         # A file is stored by its whole path, so that the run loads from any folder, and its

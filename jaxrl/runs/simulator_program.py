@@ -34,6 +34,8 @@ class SimulatorProgram(Program):
     def advance(
         self, numbers: Numbers, progress: Progress, iterations: int, ends_row: bool
     ) -> tuple[Progress, Metrics, float]:
+        if numbers.data is not None:  # only evaluation needs the simulator
+            return super().advance(numbers, progress, iterations, ends_row)
         began, compiled_before = time.perf_counter(), self.compile_seconds
         progress = with_keys(progress, self._typed)
         with timing_compilation(self):

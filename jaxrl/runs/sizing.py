@@ -9,8 +9,9 @@ from collections.abc import Callable
 import jax
 
 from jaxrl.core.errors import UsageError
+from jaxrl.core.memory import total_memory
 from jaxrl.runs import build, hosts
-from jaxrl.runs.layout import Layout, memory_per_device, total_memory
+from jaxrl.runs.layout import Layout, memory_per_device
 from jaxrl.runs.member import Member
 from jaxrl.runs.program import Program
 from jaxrl.runs.resolve import preset_for

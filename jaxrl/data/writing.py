@@ -1,0 +1,87 @@
+"""Write a data set in Minari's HDF5 format."""
+
+import json
+import re
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl.core.errors import UsageError, import_extra
+from jaxrl.data.assembling import columns_of
+from jaxrl.data.dataset import Dataset
+from jaxrl.data.minari import DURATION, HDF5_FILE
+from jaxrl.data.minari_spaces import describe
+from jaxrl.data.reading import Source, minari_root
+
+_MINARI_VERSION = "0.5.0"  # the oldest with this layout; Minari opens only versions that it knows
+
+
+def require_unused(folder: Source) -> Path:
+    path = Path(folder).expanduser()
+    if path.is_file() or (path / "data").exists():
+        raise UsageError(f"{path} holds data already. Name a new folder, or delete that one.")
+    return path
+
+
+def write(data: Dataset, folder: Source, **metadata: Any) -> Path:
+    """Write `<folder>/data`, whole or not at all. `metadata`, such as `author`, goes in as JSON.
+
+    Minari finds it by id if the folder is `<MINARI_DATASETS_PATH>/<namespace>/<name>-v<number>`.
+    """
+    path = require_unused(folder)
+    if not data.has_last_obs.all():
+        raise UsageError(
+            f"{data.source} lacks its episodes' last observations, which Minari needs."
+        )
+    path.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path, prefix=".partial") as scratch:
+        partial = Path(scratch, "data")
+        partial.mkdir()
+        with import_extra("h5py", "offline").File(partial / HDF5_FILE, "w") as file:
+            _write_episodes(file, data)
+        own = {
+            "dataset_id": _id_of(path.resolve()),
+            "minari_version": _MINARI_VERSION,
+            "data_format": "hdf5",
+            "jpeg_encoding": False,
+            "total_episodes": data.episodes,
+            "total_steps": data.steps,
+            "dataset_size": round((partial / HDF5_FILE).stat().st_size / 1e6, 1),
+            "observation_space": json.dumps(describe(data.observation_space)),
+            "action_space": json.dumps(describe(data.action_space)),
+        }
+        (partial / "metadata.json").write_text(json.dumps(metadata | own, indent=1), "utf-8")
+        partial.rename(path / "data")
+    return path
+
+
+def _write_episodes(file: Any, data: Dataset) -> None:
+    columns, starts = columns_of(data), np.asarray(data.starts)
+    timed = (columns.duration != 1).any()
+    for number, terminated in enumerate(columns.terminated):
+        begin, end = starts[number : number + 2]
+        last = np.arange(begin, end) == end - 1
+        group = file.create_group(f"episode_{number}")
+        group.attrs.update(id=number, total_steps=end - begin)
+        for name, tree, rows in (
+            ("observations", columns.obs, slice(begin + number, end + number + 1)),
+            ("actions", columns.action, slice(begin, end)),
+            ("rewards", columns.reward, slice(begin, end)),
+        ):
+            for keys, x in jax.tree.leaves_with_path({name: tree}):
+                path = jax.tree_util.keystr(keys, simple=True, separator="/")
+                is_large = x[rows].nbytes > 2**16  # a small array's index outweighs the saving
+                group.create_dataset(path, data=x[rows], compression="gzip" if is_large else None)
+        group["terminations"], group["truncations"] = last & terminated, last & ~terminated
+        if timed:
+            group[DURATION] = np.pad(columns.duration[begin:end], (1, 0))
+
+
+def _id_of(folder: Path) -> str:
+    root = minari_root().resolve()
+    name = folder.relative_to(root).as_posix() if root in folder.parents else folder.name
+    name = re.sub(r"[^-\w/]", "_", name)
+    return name if re.search(r"-v\d+$", name) else f"{name}-v0"
