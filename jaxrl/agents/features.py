@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxrl.core.agent import Agent, Named, Variables
 from jaxrl.core.env import FOR_HEURISTICS
-from jaxrl.core.errors import unknown_name
+from jaxrl.core.errors import UsageError, unknown_name
 from jaxrl.core.spaces import Box, Dict, Discrete, MultiDiscrete, Space
 from jaxrl.core.struct import PyTree
 
@@ -42,6 +42,11 @@ class Encode(Agent):
         self, variables: Variables, carry: PyTree, inputs: Named, key: Array
     ) -> tuple[PyTree, Named]:
         leaves, structure = jax.tree.flatten(_for_networks(inputs["obs"]))
+        if len(leaves) != len(self.choices):
+            raise UsageError(
+                f"The network was built for {len(self.choices)} entries of observation, "
+                f"but is given {len(leaves)}."
+            )
         encoded = [_encode(jnp.asarray(x), n) for x, n in zip(leaves, self.choices, strict=True)]
         return carry, {"features": jax.tree.unflatten(structure, encoded)}
 

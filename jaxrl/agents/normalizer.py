@@ -26,7 +26,8 @@ class Normalizer(Agent):
         self, variables: Variables, carry: PyTree, inputs: Named, key: Array
     ) -> tuple[PyTree, Named]:
         def standardize(x: Array, seen: Moments) -> Array:
-            scaled = (x - seen.mean) * jax.lax.rsqrt(seen.variance + _VARIANCE_FLOOR)
+            # ONNX Runtime's optimiser breaks on a product with rsqrt where the mean is 0.
+            scaled = (x - seen.mean) / jnp.sqrt(seen.variance + _VARIANCE_FLOOR)
             return jnp.clip(scaled, -self.clip, self.clip)
 
         return carry, {"features": jax.tree.map(standardize, read(inputs), variables.stats)}

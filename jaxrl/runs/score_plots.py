@@ -23,6 +23,6 @@ def plot_scores(matrix: np.ndarray, names: Sequence[str], out: Path) -> None:
         axis.set_yticks(range(len(names)), names)
         axis.grid(visible=False)
         for (row, column), score in np.ndenumerate(matrix if len(names) <= _MOST_LABELLED else []):
-            colour = "black" if image.norm(score) > 0.5 else "white"
+            colour = "black" if 2 * score > matrix.min() + matrix.max() else "white"
             axis.text(column, row, f"{score:.3g}", ha="center", va="center", color=colour)
         save(figure, out)

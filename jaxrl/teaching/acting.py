@@ -1,7 +1,8 @@
 """Skills as agents. Training and deployment run the same ones, so they cannot drift apart.
 
 Each reads `sensors` and writes `action`, and `skill`, the number of the skill that acted. Under
-the option `looking` nothing decides, and only the `view` and the `verdict` mean anything.
+the option `looking` nothing decides, and only the `view` and the `verdict` mean anything. With
+`settling` too, the last decision is judged for good, because the next may come much later.
 """
 
 import jax
@@ -13,13 +14,13 @@ from jaxrl.agents.combinators import Group
 from jaxrl.core import trees
 from jaxrl.core.agent import Agent, Named, Variables
 from jaxrl.core.errors import UsageError
-from jaxrl.core.spaces import Box, Dict, Space
+from jaxrl.core.spaces import Box, Dict, Discrete, Space
 from jaxrl.core.struct import PyTree
 from jaxrl.teaching.goals import Verdict
 from jaxrl.teaching.roles import Role
 from jaxrl.teaching.sensors import add
 
-_HANDED_DOWN = ("sensors", "greedy", "looking", "reward")
+_HANDED_DOWN = ("sensors", "greedy", "looking", "settling", "reward")
 
 
 class _Around(Agent):
@@ -101,7 +102,8 @@ class Judging(Agent):
         judged = trees.cast_like(after, memory), verdict, shares
         idle = memory, *jax.tree.map(jnp.zeros_like, judged[1:])
         memory, verdict, shares = trees.where(has_acted, judged, idle)
-        return (memory, jnp.bool_(True), inputs["decision"]), {"verdict": verdict, "shares": shares}
+        carry = memory, jnp.bool_(not inputs.get("settling")), inputs["decision"]
+        return carry, {"verdict": verdict, "shares": shares}
 
 
 class Commanding(Agent):
@@ -137,6 +139,8 @@ def fitted(action: PyTree, space: Space) -> PyTree:
     action = action.reshape(like.shape)
     if isinstance(space, Box):
         action = jnp.clip(action, space.low, space.high)
+    if isinstance(space, Discrete):
+        action = jnp.clip(action.astype(like.dtype), 0, space.n - 1)
     return action.astype(like.dtype)
 
 
@@ -151,14 +155,12 @@ def _chosen_by_decision(inputs: Named) -> Named:
 def choosing(children: list[Agent]) -> Agent:
     """The child whose number is the selector's decision acts."""
     among = select(stateless(_as_told), tuple(map(Child, children)))
-    return chain(stateless(_chosen_by_decision), among)
+    has_goals = trees.find(children, InOrder) is not None
+    return chain(stateless(_chosen_by_decision), Settling(among) if has_goals else among)
 
 
-class InOrder(_Around):
-    """Each child acts until its verdict is a success. The last one's is the whole's."""
-
-    count: int
-    repeat: bool
+class _Numbering(_Around):
+    """Remembers the number of one of the children that its agent selects among."""
 
     def inner_inputs(self, inputs: Named) -> Named:
         return inputs | {"choice": jnp.zeros((), jnp.int32)}
@@ -166,6 +168,27 @@ class InOrder(_Around):
     def init(self, key: Array, inputs: Named) -> Variables:
         own = super().init(key, inputs)
         return own._replace(initial_carry=(jnp.zeros((), jnp.int32), own.initial_carry))
+
+
+class Settling(_Numbering):
+    """The child that acted last sees what came of that, whichever acts now."""
+
+    def step(
+        self, variables: Variables, carry: PyTree, inputs: Named, key: Array
+    ) -> tuple[PyTree, Named]:
+        (last, memory), own = carry, variables._replace(initial_carry=variables.initial_carry[1])
+        settling = inputs | {"choice": last, "looking": True, "settling": True}
+        memory, writes = self.agent.step(own, memory, settling, key)
+        if not inputs.get("settling"):
+            memory, writes = self.agent.step(own, memory, inputs, key)
+        return (writes["choice"], memory), writes
+
+
+class InOrder(_Numbering):
+    """Each child acts until its verdict is a success. The last one's is the whole's."""
+
+    count: int
+    repeat: bool
 
     def step(
         self, variables: Variables, carry: PyTree, inputs: Named, key: Array

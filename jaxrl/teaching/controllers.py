@@ -34,7 +34,7 @@ class PIDMemory(NamedTuple):
     integral: Array
     reading: Array
     slope: Array
-    has_read: Array
+    next_step: Array  # the step for which `reading` is the one just before
 
 
 class PID(Agent):
@@ -52,7 +52,7 @@ class PID(Agent):
 
     def init(self, key: Array, inputs: Named) -> Variables:
         zero = jnp.zeros_like(_read(inputs["obs"], self.sensor))
-        return Variables(initial_carry=PIDMemory(zero, zero, zero, jnp.bool_(False)))
+        return Variables(initial_carry=PIDMemory(zero, zero, zero, jnp.int32(-1)))
 
     def step(
         self, variables: Variables, carry: PIDMemory, inputs: Named, key: Array
@@ -63,14 +63,16 @@ class PID(Agent):
         error = (
             jnp.reshape(target, reading.shape if jnp.size(target) == reading.size else ()) - reading
         )
-        change = jnp.where(carry.has_read, reading - carry.reading, 0)
+        # After idle steps under a selector, the old reading would give a kick.
+        now = (obs if isinstance(obs, Mapping) else {}).get("step_count", abs(carry.next_step))
+        change = jnp.where(now == carry.next_step, reading - carry.reading, 0)
         slope = (self.smoothing * carry.slope + change) / (self.smoothing + self.dt)
         others = self.bias + self.kp * error - self.kd * slope
         wanted = others + self.ki * (carry.integral + error * self.dt)
         action = jnp.clip(wanted, self.low, self.high)
         winds_up = (wanted - action) * self.ki * error > 0
         integral = carry.integral + jnp.where(winds_up, 0, error * self.dt)
-        memory = PIDMemory(integral, reading, slope, jnp.bool_(True))
+        memory = PIDMemory(integral, reading, slope, now + 1)
         return trees.cast_like(memory, carry), {"action": jnp.atleast_1d(action)}
 
 

@@ -137,6 +137,12 @@ class Design:
         for child in skill.children[:-1] if skill.kind == "order" else ():
             if not self._can_succeed(self[child]):
                 raise UsageError(f"{child!r} can never succeed, so it would never hand over.")
+        parents = [x for x in self.skills if skill.name in x.children]
+        told = {(*[x] * (x.kind == "planner"), *self._planners_above(x.name)) for x in parents}
+        if len(told) > 1 and skill.is_network and skill.kind != "order":
+            raise UsageError(
+                "It is used with and without a planner's set-point. Make it two skills."
+            )
         taught = self.taught(Taught, skill.name, self._agent(skill, untrained, judged=True))
         scenarios.figures_of(taught)
         if skill.settings is not None or listed(skill.scenarios):
@@ -233,6 +239,8 @@ def _blaming(part: str, sensors: Iterable[str]) -> Iterator[None]:
         yield
     except UsageError as error:
         raise UsageError(f"In {part}: {error}") from None
+    except TypeError as error:
+        raise UsageError(f"In {part}: {error}") from error
     except KeyError as error:
         raise UsageError(f"In {part}: {unknown_name('sensor', error.args[0], sensors)}") from error
 

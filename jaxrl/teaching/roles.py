@@ -80,11 +80,20 @@ class Solo(Role):
             obs[name] = jax.tree.map(jnp.asarray, seen[name])
             if name in self.bounds and self.is_network:
                 low, high = self.bounds[name]
+                if low.shape not in ((), obs[name].shape):
+                    raise UsageError(
+                        f"{name!r} has the shape {obs[name].shape}, unlike its bounds."
+                    )
                 obs[name] = 2 * (obs[name] - low) / (high - low) - 1
         if self.teacher.mask:
             if not isinstance(self.action_space, Discrete | MultiDiscrete):
                 raise UsageError(f"A mask needs discrete actions, not {self.action_space}.")
-            return obs | {"action_mask": jnp.asarray(self.teacher.mask(seen), bool)}
+            mask = jnp.asarray(self.teacher.mask(seen), bool)
+            if mask.shape != (self.action_space.num_options,):
+                raise UsageError(
+                    f"Its mask has the shape {mask.shape}, unfit for {self.action_space}."
+                )
+            return obs | {"action_mask": mask}
         inherits = self.inherits_mask and "action_mask" in seen
         return obs | {"action_mask": seen["action_mask"]} if inherits else obs
 

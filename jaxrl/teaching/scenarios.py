@@ -202,10 +202,8 @@ def with_scenarios(env: Env, scenarios: Scenario | Sequence[Scenario] | Lessons)
     fields = tuple(named | own for own in draws), statics, tuple(map(statics.index, static))
     if not isinstance(scenarios, Lessons):
         return _tried_out(Mixed(env, *fields, jnp.full(len(each), 1 / len(each))))
-    plan: tuple[float, float, int, int | None]
-    plan = scenarios.threshold, scenarios.review, scenarios.episodes, scenarios.most_steps
-    last = jnp.eye(len(each))[-1]
-    return _tried_out(Ordered(env, *fields, last, *plan))
+    plan = {name: x for name, x in vars(scenarios).items() if name != "scenarios"}
+    return _tried_out(Ordered(env, *fields, jnp.eye(len(each))[-1], **plan))
 
 
 def _sorted_out(env: Env, scenario: Scenario) -> tuple[dict[str, Draw], tuple[Any, ...]]:

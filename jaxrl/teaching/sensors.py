@@ -47,6 +47,7 @@ class Sensor:
         span = -np.subtract(*bounds)
         if not np.all(np.isfinite(span) & (span > 0)):
             raise UsageError(f"The sensor {self.name!r} needs finite bounds, with low below high.")
+        vars(self).update(low=_nested(self.low), high=_nested(self.high))  # jit compares sensors
 
     def reading(self, obs: PyTree) -> PyTree:
         if callable(self.read):
@@ -62,6 +63,10 @@ class Sensor:
                 f"array of shape {obs.shape}."
             )
         return obs[self.read]
+
+
+def _nested(bound: Any) -> Any:
+    return tuple(map(_nested, bound)) if np.ndim(bound) else float(bound)
 
 
 def whole(obs: PyTree) -> PyTree:

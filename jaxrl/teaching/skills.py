@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 from jaxrl.agents import tunable
+from jaxrl.agents.features import Encode
+from jaxrl.core import trees
 from jaxrl.core.agent import Agent, Named
 from jaxrl.core.errors import UsageError
 from jaxrl.core.policy import Policy
@@ -84,19 +86,26 @@ def programmed(
     teacher: Task = None,
     *,
     tune: Sequence[str] = (),
+    scale: Literal["log", "linear"] = "log",
     scenarios: Scenarios = (),
     **settings: Any,
 ) -> Skill:
     """A controller, such as `pid` or `mpc`. Its observation is the dict of sensors, unscaled.
 
     Args:
-        controller: an agent, a policy, or a function from the sensors to an action.
+        controller: an agent, a policy, or a function from the sensors to an action. A learner's
+            policy sees the sensors as a learned skill does.
         tune: float fields of the agent that `es` tunes for the teacher's reward, with `settings`.
+        scale: they change by factors, or by sums.
     """
     agent = as_agent(controller, "action")
-    skill = Skill(name, "action", _teacher(teacher), scenarios=scenarios, is_network=False)
+    is_network = isinstance(controller, Policy) and trees.find(controller, Encode) is not None
+    skill = Skill(name, "action", _teacher(teacher), scenarios=scenarios, is_network=is_network)
     if tune:
-        tuning = {"learner": "es", "agent": tunable(agent, coerce("tune", tune, tuple))}
+        tuning = {
+            "learner": "es",
+            "agent": tunable(agent, coerce("tune", tune, tuple), scale=scale),
+        }
         return dataclasses.replace(skill, settings=tuning | settings)
     if settings:
         raise UsageError(f"{min(settings)} is for training, but {name!r} has no gains to tune.")

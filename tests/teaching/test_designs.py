@@ -81,6 +81,29 @@ def test_children_in_order_hand_over_on_success(repeat, expected, key):
     assert assessment.summary()["usual"]["sensors"]["x"]["max"] == 2
 
 
+def test_children_in_order_notice_a_success_although_the_selector_moves_on():
+    up = tg.programmed("up", push(1.0), tg.approach("x", 2.0, tolerance=0.1))
+    both, nudge = tg.in_order("both", ["up", "down"]), tg.programmed("nudge", push(0.5))
+    top = tg.selector("top", ["both", "nudge"], rule=lambda s: 7 * (s["step_count"] == 2))
+    design = tg.Design(Slider(max_steps=5), [up, DOWN, both, nudge, top])
+    assert positions(design) == [1, 2, 2.5, 2, 1.5]
+
+
+def test_a_pid_that_was_idle_gives_no_kick():
+    brake = tg.programmed("brake", tg.pid("x", kp=0, kd=0.2))
+    top = tg.selector("top", ["brake", "up"], rule=lambda s: 1 * (s["step_count"] == 1))
+    assert positions(tg.Design(Slider(max_steps=3), [brake, UP, top])) == [0, 1, 1]
+
+
+def test_a_trained_policy_as_a_skill_sees_what_it_was_trained_on(key):
+    sensors = [tg.Sensor("x", low=np.array(0.0), high=10)]
+    learner = jaxrl.ppo(tg.teach(Slider(), None, sensors=sensors), hidden=())
+    _, obs = learner.env.reset(key)
+    policy = jaxrl.Policy(learner.actor, learner.actor.init(key, {"obs": obs}))
+    whole = tg.Design(Slider(), [tg.programmed("a", policy)], sensors).policy()
+    assert whole.act(whole.initial_carry, jnp.zeros(2))[1] == policy.act((), obs)[1] != 0
+
+
 def test_a_planner_gives_its_executor_a_set_point():
     aims = tg.Teacher(action_space=spaces.Box(-5, 5, ()))
     plan = tg.planner("aim", "follow", aims, rule=lambda s: jnp.where(s["step_count"] < 3, 2.5, 0))
@@ -137,6 +160,16 @@ MISTAKES = {
     "one skill at its top": lambda: tg.Design(Slider(), [UP, DOWN]),
     "scenario 'windy'.*'wind'": lambda: tg.teach(
         Slider(), None, scenarios=tg.Scenario("windy", wind=1)
+    ),
+    "skill 'e'.*two skills": lambda: tg.Design(
+        Slider(),
+        [tg.learned("e"), tg.planner("aim", "e", OTHER_ACTIONS), tg.selector("t", ["aim", "e"])],
+    ),
+    "skill 'a'.*mask": lambda: tg.Design(
+        Slider(), [UP, tg.selector("a", ["up"], tg.Teacher(mask=lambda s: [True, True]))]
+    ),
+    "skill 'a'.*argument": lambda: tg.Design(
+        Slider(), [tg.learned("a", tg.Teacher(reward=lambda s: 0))]
     ),
     "never hand over": lambda: tg.Design(Slider(), [UP, DOWN, tg.in_order("a", ["up", "down"])]),
     "nothing here can succeed": lambda: tg.teach(
