@@ -6,7 +6,7 @@ import tempfile
 
 import jaxrl
 from jaxrl.runs.config import parse_overrides
-from jaxrl.runs.resolve import catalogue
+from jaxrl.runs.resolve import catalogue, defaults
 
 
 def main() -> None:
@@ -19,6 +19,8 @@ def main() -> None:
 
     print("| Preset | Steps | Seeds | Median | Worst | Best |\n|---|---|---|---|---|---|")
     for preset in (name for name in catalogue()["presets"] if all(part in name for part in parts)):
+        if ("data" in defaults(preset.split()[0])) != ("data" in settings):
+            continue  # offline learners run only if data=PATH is given
         with tempfile.TemporaryDirectory() as folder:
             summaries = [
                 jaxrl.run(

@@ -18,7 +18,7 @@ def test_collect_train_and_record_the_result(jaxrl):
     assert result("collect run --out greedy")["mean_return"] == 2
     assert 1 < result("collect run --sample --out sampled")["mean_return"] < 2
     assert result("collect run random --episodes 5 --out both")["episodes"] == 10
-    assert result(f"train bc {env} data=[greedy,both] steps=200 --out clone")["eval_return"] == 1
+    assert result(f"train bc {env} data=[greedy,both] hidden=[] --out clone")["eval_return"] == 1
 
 
 @pytest.mark.parametrize(

@@ -67,3 +67,10 @@ brax/ant:
   <<: *brax
   steps: 2000000
   gamma: 0.97
+cluster/deeprm:
+  steps: 300000
+  # Rewards are costs, so a discount would pay the scheduler to put jobs off.
+  gamma: 1
+  reward_scale: 0.05
+  learning_rate: 3e-3
+  anneal_to: 0.1

@@ -1,0 +1,4 @@
+CartPole-v1:
+  steps: 3000
+Pendulum-v1:
+  steps: 10000
