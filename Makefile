@@ -23,7 +23,9 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.dev  ## Speed; each peer gets a virtual environment of its own
-	$(BIN)/python bench/compare_rejax.py
+	$(BIN)/python bench/compare_rejax.py --record
+	$(BIN)/python bench/time_to_solve.py
+	$(BIN)/python bench/growth.py
 	$(BIN)/python bench/compare_trl.py
 	$(BIN)/python bench/compare_sb3.py
 	$(BIN)/python bench/compare_server_simulator.py

@@ -1,35 +1,70 @@
-"""The work that both sides do, in jaxrl's names. Networks are 2 × 64, in float32."""
+"""The work that both sides do, in jaxrl's names. Networks are 2 × 64, in float32 unless stated.
+
+`runs` trains that many at once, which differ in their `seed` or, if `vary` says so, in their rate.
+"""
 
 from typing import Any
 
-_PPO = {"learner": "ppo", "env": "CartPole-v1", "num_epochs": 4, "learning_rate": 5e-4}
+Case = dict[str, Any]
+EVAL_EPISODES, WIDTH = 128, 64
 
-CASES: dict[str, dict[str, Any]] = {
-    "PPO, CartPole, 4 envs × 128 steps": _PPO
-    | {"steps": 2**19, "num_envs": 4, "rollout_length": 128, "num_minibatches": 4},
-    "PPO, CartPole, 64 envs × 64 steps": _PPO
-    | {"steps": 2**19, "num_envs": 64, "rollout_length": 64, "num_minibatches": 8},
-    "PPO, CartPole, 64 × 64, 16 seeds": _PPO
-    | {"steps": 2**17, "num_envs": 64, "rollout_length": 64, "num_minibatches": 8, "seeds": 16},
-    "SAC, Pendulum, batch 256": {
-        "learner": "sac",
-        "env": "Pendulum-v1",
-        "steps": 8_000,
-        "num_envs": 1,
-        "batch_size": 256,
-        "buffer_size": 100_000,
-        "warmup_steps": 256,
-        "learning_rate": 1e-3,
-    },
-    "DQN, CartPole, batch 128": {
-        "learner": "dqn",
-        "env": "CartPole-v1",
-        "steps": 20_000,
-        "num_envs": 1,
-        "batch_size": 128,
-        "buffer_size": 100_000,
-        "warmup_steps": 256,
-        "learning_rate": 1e-3,
-    },
+_PPO = {"learner": "ppo", "env": "CartPole-v1", "num_epochs": 4, "learning_rate": 5e-4}
+_NARROW = _PPO | {"num_envs": 4, "rollout_length": 128, "num_minibatches": 4}
+_WIDE = _PPO | {"num_envs": 64, "rollout_length": 64, "num_minibatches": 8}
+_REPLAY = {"num_envs": 1, "buffer_size": 100_000, "warmup_steps": 256, "learning_rate": 1e-3}
+_PENDULUM = _REPLAY | {"env": "Pendulum-v1", "steps": 8_000, "batch_size": 256}
+
+CASES: dict[str, Case] = {
+    "PPO, CartPole, 4 envs × 128 steps": _NARROW | {"steps": 2**19},
+    "PPO, CartPole, 64 × 64": _WIDE | {"steps": 2**19},
+    "PPO, CartPole, 64 × 64, bfloat16": _WIDE | {"steps": 2**19, "dtype": "bfloat16"},
+    "PPO, Breakout-MinAtar, 64 × 64": _WIDE | {"env": "Breakout-MinAtar", "steps": 2**18},
+    "PPO, Brax hopper, 64 × 64": _WIDE | {"env": "brax/hopper", "steps": 2**17},
+    "PPO, CartPole, 16 seeds": _WIDE | {"steps": 2**17, "runs": 16},
+    "PPO, CartPole, 16 learning rates": _WIDE | {"steps": 2**17, "runs": 16, "vary": "rate"},
+    "SAC, Pendulum, batch 256": _PENDULUM | {"learner": "sac"},
+    "TD3, Pendulum, batch 256": _PENDULUM | {"learner": "td3"},
+    "DQN, CartPole, batch 128": _REPLAY
+    | {"learner": "dqn", "env": "CartPole-v1", "steps": 12_000, "batch_size": 128},
 }
-EVAL_EPISODES = 128
+# Rejax has no cluster simulator, so jaxrl runs that alone.
+ACCELERATOR_CASES: dict[str, Case] = {
+    **{
+        f"PPO, CartPole, 4 × 128, {runs:,} at once": _NARROW | {"steps": 2**17, "runs": runs}
+        for runs in (1, 128, 2048)
+    },
+    "SAC, Pendulum, batch 256": CASES["SAC, Pendulum, batch 256"],
+    "PPO, Brax hopper, 2,048 × 64": _WIDE
+    | {"env": "brax/hopper", "steps": 2**22, "num_envs": 2048},
+    "PPO, DeepRM, 2,048 × 64": _WIDE | {"env": "cluster/deeprm", "steps": 2**22, "num_envs": 2048},
+}
+
+
+def rates(case: Case) -> list[float]:
+    """From a quarter of the case's learning rate to four times it."""
+    return [
+        case["learning_rate"] * 16 ** (n / (case["runs"] - 1) - 0.5) for n in range(case["runs"])
+    ]
+
+
+def operations_per_step(case: Case, inputs: int, actions: int) -> float:
+    """The floating-point operations of the matrix products that an env step needs."""
+
+    def forward(inputs: int, outputs: int) -> int:
+        return 2 * WIDTH * (inputs + WIDTH + outputs)
+
+    def trained(inputs: int, outputs: int) -> int:  # the first layer's input needs no gradient
+        return 3 * forward(inputs, outputs) - 2 * WIDTH * inputs
+
+    if case["learner"] == "ppo":
+        update = trained(inputs, actions) + trained(inputs, 1)
+        return forward(inputs, actions) + forward(inputs, 1) + case["num_epochs"] * update
+    outputs = 2 * actions if case["learner"] == "sac" else actions
+    actor, critic = (inputs, outputs), (inputs + actions, 1)
+    values = forward(*actor) + 2 * (forward(*critic) + trained(*critic))
+    update = {
+        "dqn": 2 * forward(*actor) + trained(*actor),
+        "sac": values + trained(*actor) + 4 * forward(*critic),
+        "td3": values + (trained(*actor) + 2 * forward(*critic)) / 2,
+    }
+    return forward(*actor) + case["batch_size"] * update[case["learner"]]

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import venv
 from collections.abc import Sequence
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,13 @@ def install(folder: Path, requirements: Sequence[str]) -> Path:
         venv.create(folder, with_pip=True)
     subprocess.run([python, "-m", "pip", "install", "--quiet", *requirements], check=True)
     return python
+
+
+def rejax() -> Path:
+    """The Python that has Rejax, with this one's JAX and Brax."""
+    shared = ("jax", "jaxlib", "flax", "optax", "brax", "mujoco", "mujoco-mjx")
+    pinned = ["rejax==0.1.3", "gymnax==0.0.9", "six", *(f"{x}=={version(x)}" for x in shared)]
+    return install(Path(__file__).parents[1] / ".venv-rejax", pinned)
 
 
 def hugging_face() -> Path:

@@ -1,95 +1,139 @@
-"""One side of a comparison, in a process of its own: compiles once, then trains on request.
+"""One side of a comparison, in a process of its own: compiles afresh and trains, on request.
 
 Each line on standard input is a seed; each reply is a line of JSON. Only JAX and the side's own
 library are imported, so this runs in either virtual environment.
 """
 
+import contextlib
 import json
 import os
+import resource
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jax
-from cases import CASES, EVAL_EPISODES
+import numpy as np
+from cases import EVAL_EPISODES, Case, operations_per_step, rates
 
-Side = tuple[float, Callable[[int], dict[str, float]]]  # seconds to compile, and train(seed)
+Result = dict[str, float]
+Side = tuple[dict[str, Any], Callable[[int], Result]]  # facts about it, and run(seed)
+_NOT_SETTINGS = ("learner", "env", "runs", "vary", "dtype")
+_CACHE = tempfile.TemporaryDirectory()
 
 
-def timed(train: Callable[..., Any], score: Callable[..., Any], seeds: int | None) -> Side:
-    """`train(key)` as one program, vmapped if there are several seeds."""
-    if seeds is not None:
-        train, score = jax.vmap(train), jax.vmap(score)
+def forget_compiled(*, on_disk: bool) -> None:
+    jax.clear_caches()
+    for file in Path(_CACHE.name).glob("*-cache") if on_disk else ():
+        file.unlink()
 
-    def keys(seed: int) -> jax.Array:
-        return jax.random.split(jax.random.key(seed), (2,) if seeds is None else (2, seeds))
 
-    began = time.perf_counter()
-    compiled, score = jax.jit(train).lower(keys(0)[0]).compile(), jax.jit(score)
-    compile_seconds = time.perf_counter() - began
+def as_one_program(
+    case: Case, train: Callable[..., Any], score: Callable[..., Any]
+) -> Callable[[int], Result]:
+    """`train(key, rate)`, vmapped if there are several runs. A shared rate is a constant."""
+    shape = (2, case["runs"]) if case.get("runs", 1) > 1 else (2,)
+    swept = np.float32(rates(case)) if "vary" in case else None
+    over_runs = jax.vmap if len(shape) > 1 else lambda function: function
 
-    def run(seed: int) -> dict[str, float]:
-        train_key, eval_key = keys(seed)
+    def compiled(keys: jax.Array) -> tuple[Any, float]:
         began = time.perf_counter()
-        state, _ = jax.block_until_ready(compiled(train_key))
-        seconds = time.perf_counter() - began
-        return {"seconds": seconds, "return": float(score(state, eval_key).mean())}
+        each = over_runs(
+            lambda key, rate: train(key, case["learning_rate"] if rate is None else rate)
+        )
+        return jax.jit(each).lower(keys, swept).compile(), time.perf_counter() - began
 
-    return compile_seconds, run
+    def run(seed: int) -> Result:
+        keys, eval_keys = jax.random.split(jax.random.key(seed), shape)
+        forget_compiled(on_disk=True)
+        program, cold = compiled(keys)
+        began = time.perf_counter()
+        state, _ = jax.block_until_ready(program(keys, swept))
+        result = {"seconds": time.perf_counter() - began, "compile_seconds": cold}
+        result["return"] = float(jax.jit(over_runs(score))(state, eval_keys).mean())
+        forget_compiled(on_disk=False)
+        return result | {"warm_compile_seconds": compiled(keys)[1]}
+
+    return run
 
 
-def jaxrl_side(learner: str, env: str, seeds: int | None = None, **settings: Any) -> Side:
+def jaxrl_side(case: Case) -> Side:
     import jaxrl
     from jaxrl import objectives as obj
 
-    if seeds is not None:  # as the command line does
-        jax.config.update("jax_num_cpu_devices", len(os.sched_getaffinity(0)))
+    learner, settings = case["learner"], {k: v for k, v in case.items() if k not in _NOT_SETTINGS}
     if learner == "ppo":  # Rejax clips the value loss too
         terms = obj.clipped_surrogate(0.2), obj.value_loss(0.5, clip=0.2), obj.entropy_bonus(0.01)
         settings["objective"] = obj.chain(obj.gae(0.95), obj.normalize_advantages(), *terms)
     if learner == "dqn":  # Rejax's defaults: double Q-learning, and an update for each step
         settings |= {"updates_per_step": 1, "tau": 0.005, "max_grad_norm": None}
         settings |= {"epsilon_steps": 0.1 * settings["steps"]}
-    built = getattr(jaxrl, learner)(jaxrl.make(env), **settings)
+    if "dtype" in case:
+        settings["agent"] = jaxrl.agents.mlp(dtype=case["dtype"])
+    is_sweep = case.get("runs", 1) > 1
+    if is_sweep:  # as the command line does
+        jax.config.update("jax_num_cpu_devices", len(os.sched_getaffinity(0)))
+    env = jaxrl.make(case["env"])
+
+    def built(rate: Any) -> Any:
+        return getattr(jaxrl, learner)(env, **settings | {"learning_rate": rate})
 
     def score(policy: jaxrl.Policy, key: jax.Array) -> jax.Array:
-        return jaxrl.evaluate(built.env, policy, key, EVAL_EPISODES, greedy=False).returns.mean()
+        return jaxrl.evaluate(env, policy, key, EVAL_EPISODES, greedy=False).returns.mean()
 
-    if seeds is None:
-        return timed(built.train, lambda state, key: score(built.policy(state), key), None)
-
-    def sweep(seed: int) -> dict[str, float]:
+    def sweep(seed: int) -> Result:
+        own = {"seed": seed * case["runs"], "seeds": case["runs"]}
+        if "vary" in case:
+            own = {"seed": seed, "over": {"learning_rate": rates(case)}}
+        given = {k: v for k, v in settings.items() if k not in own.get("over", ())}
         with tempfile.TemporaryDirectory() as out:
-            own = {"seed": seed * seeds, "seeds": seeds, "preset": False, "progress": False}
-            done = jaxrl.sweep(learner, env, out=out, **own, **settings)
-            total = sum(score(done.policy(n), jax.random.key(n)) for n in range(seeds))
-        return done.summary | {"seconds": done.summary["train_seconds"], "return": total / seeds}
+            forget_compiled(on_disk=True)
+            done = jaxrl.sweep(learner, env, out=out, preset=False, progress=False, **own, **given)
+            members = range(0, case["runs"], max(case["runs"] // 16, 1))
+            scores = [score(done.policy(n), jax.random.key(n)) for n in members]
+        times = {"seconds": done.summary["train_seconds"], "return": float(np.mean(scores))}
+        return times | {"compile_seconds": done.summary["compile_seconds"]}
 
-    def run(seed: int) -> dict[str, float]:
-        result = sweep(seed)
-        return {name: float(result[name]) for name in ("seconds", "return")}
+    inputs = sum(x.size for x in jax.tree.leaves(env.observation_space.zeros()))
+    actions = getattr(env.action_space, "n", None) or env.action_space.zeros().size
+    is_mlp = not case["env"].startswith("cluster/")
+    facts = {"operations": operations_per_step(case, inputs, actions)} if is_mlp else {}
+    return facts, sweep if is_sweep else as_one_program(
+        case,
+        lambda key, rate: built(rate).train(key),
+        lambda state, key: score(built(0.0).policy(state), key),
+    )
 
-    return sweep(0)["compile_seconds"], run
 
-
-def rejax_side(
-    learner: str, env: str, steps: int, seeds: int | None = None, **settings: Any
-) -> Side:
+def rejax_side(case: Case) -> Side:
     import rejax
     from rejax.evaluate import evaluate
 
-    their_names = {"rollout_length": "num_steps", "warmup_steps": "fill_buffer"}
-    settings = {their_names.get(name, name): value for name, value in settings.items()}
-    if learner == "ppo":
-        settings |= {"max_grad_norm": 0.5, "agent_kwargs": {"activation": "tanh"}}
-    else:
-        settings |= {"polyak": 0.995}
-    if learner == "dqn":
-        settings |= {"agent_kwargs": {"activation": "relu"}}
-    built = getattr(rejax, learner.upper()).create(
-        env=env, total_timesteps=steps, eval_freq=steps, skip_initial_evaluation=True, **settings
+    names = {
+        "rollout_length": "num_steps",
+        "warmup_steps": "fill_buffer",
+        "steps": "total_timesteps",
+    }
+    settings = {names.get(k, k): v for k, v in case.items() if k not in _NOT_SETTINGS}
+    relu = {"activation": "relu"}
+    settings |= {
+        "ppo": {"max_grad_norm": 0.5, "agent_kwargs": {"activation": "tanh"}},
+        "sac": {"polyak": 0.995},
+        "dqn": {"polyak": 0.995, "agent_kwargs": relu},
+        "td3": {
+            "polyak": 0.995,
+            "actor_kwargs": relu,
+            "critic_kwargs": dict(relu),
+            "exploration_noise": 0.2,
+        },
+    }[case["learner"]]
+    if case["env"].startswith("brax/"):
+        settings["env_params"] = {"backend": "spring"}
+    built = getattr(rejax, case["learner"].upper()).create(
+        env=case["env"], eval_freq=case["steps"], skip_initial_evaluation=True, **settings
     )
     built = built.replace(eval_callback=lambda *_: ())
 
@@ -97,16 +141,30 @@ def rejax_side(
         act, limit = built.make_act(state), built.env_params.max_steps_in_episode
         return evaluate(act, key, built.env, built.env_params, EVAL_EPISODES, limit)[1].mean()
 
-    return timed(built.train, score, seeds)
+    return {}, as_one_program(
+        case, lambda key, rate: built.replace(learning_rate=rate).train(key), score
+    )
+
+
+def peak_mib() -> float:
+    """Of the accelerator, or else of the whole process."""
+    on_device = (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
+    return (on_device or 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss) / 2**20
 
 
 def main() -> None:
-    side, case = sys.argv[1:]
-    compile_seconds, run = {"jaxrl": jaxrl_side, "rejax": rejax_side}[side](**CASES[case])
-    ready = {"compile_seconds": compile_seconds, "jax": jax.__version__}
-    print(json.dumps(ready | {"device": jax.devices()[0].device_kind}), flush=True)
-    for line in sys.stdin:
-        print(json.dumps(run(int(line))), flush=True)
+    side, case, replies = sys.argv[1], json.loads(sys.argv[2]), sys.stdout
+    jax.config.update("jax_compilation_cache_dir", _CACHE.name)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    with contextlib.redirect_stdout(sys.stderr):  # Brax prints
+        facts, run = {"jaxrl": jaxrl_side, "rejax": rejax_side}[side](case)
+        facts |= {"jax": jax.__version__, "device": jax.devices()[0].device_kind}
+        print(json.dumps(facts), file=replies, flush=True)
+        peak = None
+        for line in sys.stdin:
+            result = run(int(line))
+            peak = peak or peak_mib()  # compiling again and again would add to it
+            print(json.dumps(result | {"peak_mib": peak}), file=replies, flush=True)
 
 
 if __name__ == "__main__":

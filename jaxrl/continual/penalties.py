@@ -18,7 +18,7 @@ from jaxrl.core.settings import Count, NonNegative, Scalar, checked
 from jaxrl.core.struct import PyTree
 from jaxrl.learners import Learner
 
-_LEAST_IMPORTANCE, _LEAST_VARIANCE = 1e-5, 1e-6
+_LEAST_IMPORTANCE, _LEAST_VARIANCE, _LEAST_NOISE = 1e-5, 1e-6, 0.01
 _STATES_AT_ONCE = 64
 
 
@@ -85,8 +85,8 @@ def _whitened(dist: Distribution) -> Array:
         std = jnp.exp(dist.log_std)
         scale = jax.lax.rsqrt(fixed(std) ** 2 + _LEAST_VARIANCE)
         return jnp.concatenate([dist.mean * scale, jnp.sqrt(2.0) * std * scale])
-    if isinstance(dist, Deterministic):  # as a Gaussian whose spread is half the range
-        return 2 * dist.action / (dist.high - dist.low)
+    if isinstance(dist, Deterministic):  # as the Gaussian that it explores with
+        return 2 * dist.action / (dist.high - dist.low) / jnp.maximum(dist.noise, _LEAST_NOISE)
     if isinstance(dist, Greedy):
         return dist.logits
     choices = dist.stacked() if hasattr(dist, "stacked") else dist

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -87,7 +87,9 @@ def _on_host(
     env: Env, policy: Policy, key: Array, episodes: int, greedy: bool, limit: int, warmup: int
 ) -> Evaluation:
     def total(rows: Iterator[Trajectory]) -> Evaluation:
-        returns, lengths, figures = np.float32(0), np.int32(0), {}
+        returns: Any = np.float32(0)
+        lengths: Any = np.int32(0)
+        figures: dict[str, Any] = {}
         for time, row in enumerate(rows):
             counts = row.live & (time >= warmup)
             returns, lengths = returns + np.where(counts, row.reward, 0), lengths + counts

@@ -88,7 +88,7 @@ class TaskCourse(stages.Course):
         self.names, self.config = list(self._stages), config | {"order": list(self._stages)}
         self._places = [Place(self.method, len(self.tasks))]
         first = resolve(self.layers(self.names[0], None))
-        if is_sweep(first) or first["init_from"] or first["num_envs"] == "auto":
+        if is_sweep(first) or first["init_from"] or first.get("num_envs") == "auto":
             raise UsageError("A sequence takes no sweep, init_from or num_envs=auto.")
         self._first = build.make_learner(first, first["env"])
         self._options = Options.of(first)

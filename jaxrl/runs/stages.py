@@ -124,7 +124,7 @@ def _check(configs: dict[str, Config]) -> None:
                 language_build.require_same_base(
                     next(iter(configs.values())), config, "The first stage"
                 )
-            elif config["num_envs"] != "auto":
+            elif config.get("num_envs") != "auto":
                 build.make_learner(config, build.make_env(config))
         except UsageError as error:
             raise UsageError(f"In the stage {name}: {error}") from error

@@ -109,7 +109,7 @@ def test_each_change_to_the_cheetah_changes_what_it_senses(key):
     play = jax.jit(lambda env: jaxrl.record(env, always([0.5] * 6), key, 1, steps=20).next_obs)
     seen = [np.asarray(play(env.replace(gravity=env.gravity or 9.81))) for env in envs.values()]
     assert np.isfinite(seen).all()
-    assert len({x.round(3).tobytes() for x in seen}) == len(envs) == 10
+    assert len({x.round(3).tobytes() for x in seen}) == len(envs) == 11
     assert len(continual.cheetahs("transfer", long=True)) == 8
 
 
