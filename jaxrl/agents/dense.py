@@ -1,7 +1,9 @@
 """Dense layers, with a weight gradient that suits the CPU's matrix kernels."""
 
+import functools
 import math
 from collections.abc import Callable
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +18,7 @@ from jaxrl.core.struct import PyTree
 
 Activation = str | Callable[[Array], Array]
 Widths = tuple[Count, ...]
+Precision = Literal["bfloat16", "float32"]
 
 _ACTIVATIONS = ("relu", "tanh", "silu", "swish", "gelu", "elu", "leaky_relu", "mish", "softplus")
 
@@ -33,30 +36,39 @@ def initializer(gain: float) -> jax.nn.initializers.Initializer:
     return jax.nn.initializers.variance_scaling(gain**2, "fan_in", "uniform")
 
 
-@jax.custom_vjp
-def _batch_product(x: Array, kernel: Array) -> Array:
+def _product(a: Array, b: Array) -> Array:
+    return jnp.matmul(a, b, preferred_element_type=jnp.float32)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _batch_product(x: Array, kernel: Array, dtype: Precision) -> Array:
     """`x @ kernel` for `[N, in]` samples. Not for a `vmap` over samples with shared weights."""
-    return x @ kernel
+    return _batch_product_forward(x, kernel, dtype)[0]
 
 
-def _batch_product_backward(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
-    x, kernel = saved
+def _batch_product_forward(x: Array, kernel: Array, dtype: Precision) -> tuple[Array, PyTree]:
+    factors = x.astype(dtype), kernel.astype(dtype)
+    return _product(*factors), factors
+
+
+def _batch_product_backward(dtype: Precision, saved: PyTree, gradient: Array) -> PyTree:
+    (x, kernel), gradient = saved, gradient.astype(dtype)
     keep = jax.lax.optimization_barrier
 
     # XLA folds the transpose of xᵀ @ gradient into the product, and on a CPU that form misses the
     # fast kernels. Transposing the narrower side for real makes a whole update a quarter faster.
     def transposing(x: Array, gradient: Array) -> Array:
         if x.shape[1] <= gradient.shape[1]:
-            return keep(x.T) @ gradient
-        return keep(keep(gradient.T) @ x).T
+            return _product(keep(x.T), gradient)
+        return keep(_product(keep(gradient.T), x)).T
 
     for_kernel = jax.lax.platform_dependent(
-        x, gradient, cpu=transposing, default=lambda x, gradient: x.T @ gradient
+        x, gradient, cpu=transposing, default=lambda x, gradient: _product(x.T, gradient)
     )
-    return gradient @ kernel.T, for_kernel
+    return _product(gradient, kernel.T), for_kernel
 
 
-_batch_product.defvjp(lambda x, kernel: (x @ kernel, (x, kernel)), _batch_product_backward)
+_batch_product.defvjp(_batch_product_forward, _batch_product_backward)
 
 
 class Dense(Agent):
@@ -65,6 +77,7 @@ class Dense(Agent):
     writes: str = "features"
     gain: float = 1.0
     layer_norm: bool = False
+    dtype: Precision = "float32"
 
     def init(self, key: Array, inputs: Named) -> Variables:
         size = flatten(read(inputs)).size, math.prod(self.shape)
@@ -77,13 +90,16 @@ class Dense(Agent):
     def step(
         self, variables: Variables, carry: PyTree, inputs: Named, key: Array
     ) -> tuple[PyTree, Named]:
-        product = flatten(read(inputs)) @ variables.params["kernel"]
+        x, kernel = flatten(read(inputs)), variables.params["kernel"]
+        if self.dtype == "float32":
+            return carry, self._finish(x @ kernel, variables, ())
+        product = _product(x.astype(self.dtype), kernel.astype(self.dtype))
         return carry, self._finish(product, variables, ())
 
     def replay(self, variables: Variables, history: History) -> tuple[PyTree, Named]:
         samples = jax.vmap(jax.vmap(flatten))(read(history.inputs))
         samples = samples.reshape(history.first.size, -1).astype(jnp.float32)
-        product = _batch_product(samples, variables.params["kernel"])
+        product = _batch_product(samples, variables.params["kernel"], self.dtype)
         return history.carry, self._finish(product, variables, history.first.shape)
 
     def _finish(self, product: Array, variables: Variables, batch: tuple[int, ...]) -> Named:
@@ -103,11 +119,18 @@ def linear(shape: tuple[int, ...], writes: str, gain: float = 1.0) -> Agent:
 
 @checked()
 def mlp(
-    hidden: Widths = (64, 64), activation: Activation = "tanh", layer_norm: bool = False
+    hidden: Widths = (64, 64),
+    activation: Activation = "tanh",
+    layer_norm: bool = False,
+    *,
+    dtype: Precision = "float32",
 ) -> Agent:
     """Dense layers over all the features as one vector, each followed by the activation.
 
     With `layer_norm`, each layer's outputs are first standardised together (Ba et al. 2016).
+    `dtype` is that of the products' factors. Weights, sums and activations stay in float32.
     """
     function = activation_function(activation)
-    return chain(*(Dense((width,), function, layer_norm=layer_norm) for width in hidden))
+    return chain(
+        *(Dense((width,), function, layer_norm=layer_norm, dtype=dtype) for width in hidden)
+    )

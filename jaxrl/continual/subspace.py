@@ -123,7 +123,7 @@ class Subspace(Agent):
         mixture, anchors = inputs["obs"][_MIXTURE], self.anchors(variables)
         own = self.at(variables, mixture)
         for label, member in zip(self.agent.labels, self.agent.members, strict=True):
-            if isinstance(member, Dense) and label in anchors:
+            if isinstance(member, Dense) and member.dtype == "float32" and label in anchors:
                 own.params[label]["kernel"] = _Kernel(mixture, anchors[label]["kernel"])
         return self.agent.step(own, carry, inputs | {"obs": _without_mixture(inputs["obs"])}, key)
 

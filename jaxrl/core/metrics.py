@@ -33,11 +33,6 @@ def add(a: Tallies, b: Tallies) -> Tallies:
     return jax.tree.map(jnp.add, a, b)
 
 
-def add_up(stacked: Tallies) -> Tallies:
-    """Combine tallies that a scan has stacked."""
-    return jax.tree.map(lambda x: x.sum(0, dtype=x.dtype), stacked)
-
-
 def zeros_like(tallies: Tallies) -> Tallies:
     return jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), tallies)
 
@@ -48,13 +43,19 @@ def repeat(
     """Apply `step(index, state)` `count` times, and add up its tallies."""
     step = jax.jit(step)  # traced once, for its shapes and for the loop
     first = jnp.zeros((), jnp.int32)
+    shapes, structure = jax.tree.flatten(jax.eval_shape(step, first, state)[1])
+    # One vector for each dtype: every array that a loop carries is a kernel to compile and run.
+    kinds = {x.dtype.name: [n for n, y in enumerate(shapes) if y.dtype == x.dtype] for x in shapes}
 
-    def accumulate(index: Array, sofar: tuple[State, Tallies]) -> tuple[State, Tallies]:
+    def accumulate(index: Array, sofar: tuple[State, Metrics]) -> tuple[State, Metrics]:
         state, tallies = step(index, sofar[0])
-        return state, add(sofar[1], tallies)
+        leaves = jax.tree.leaves(tallies)
+        return state, {k: x + jnp.stack([leaves[n] for n in kinds[k]]) for k, x in sofar[1].items()}
 
-    nothing = zeros_like(jax.eval_shape(step, first, state)[1])
-    return jax.lax.fori_loop(first, jnp.int32(count), accumulate, (state, nothing))
+    nothing = {kind: jnp.zeros(len(places), kind) for kind, places in kinds.items()}
+    state, totals = jax.lax.fori_loop(first, jnp.int32(count), accumulate, (state, nothing))
+    found = {n: totals[kind][i] for kind in kinds for i, n in enumerate(kinds[kind])}
+    return state, jax.tree.unflatten(structure, [found[n] for n in sorted(found)])
 
 
 def resolve(tallies: Tallies) -> Metrics:

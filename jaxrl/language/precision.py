@@ -5,14 +5,13 @@ array to float32 before it slices one layer out, which makes decoding five times
 """
 
 import functools
-from typing import Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-Precision = Literal["bfloat16", "float32"]
+from jaxrl.agents.dense import Precision
 
 
 def stored(weight: np.ndarray, dtype: Precision) -> np.ndarray:

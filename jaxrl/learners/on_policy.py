@@ -138,16 +138,14 @@ class OnPolicy(Learner):
             jax.random.split(shuffle_key, self.num_epochs)
         )
         orders = orders[..., None] * together + jnp.arange(together, dtype=jnp.int32)
+        orders, keys = orders.reshape(updates, -1), jax.random.split(update_key, updates)
+        counts = self._update_counts(state.clock, updates)
 
-        def update(networks: NetworkStates, xs: tuple[Array, ...]) -> tuple[NetworkStates, Tallies]:
-            chosen, key, count = xs
-            minibatch, memory = batch, carries
+        def update(index: Array, networks: NetworkStates) -> tuple[NetworkStates, Tallies]:
+            chosen, minibatch, memory = orders[index], batch, carries
             if self.num_minibatches > 1:
                 minibatch = batch.columns(chosen)
                 memory = jax.tree.map(lambda x: jnp.take(x, chosen, 0, mode="clip"), carries)
-            return self._descend(networks, minibatch, memory, key, count)
+            return self._descend(networks, minibatch, memory, keys[index], counts[index])
 
-        counts = self._update_counts(state.clock, updates)
-        xs = orders.reshape(updates, -1), jax.random.split(update_key, updates), counts
-        networks, tallies = jax.lax.scan(update, state.networks, xs)
-        return networks, metrics.add_up(tallies)
+        return metrics.repeat(updates, update, state.networks)

@@ -73,3 +73,26 @@ def test_q_values_follow_their_jobs():
     critic = agents.chain(agents.job_scorer(other_actions=0), agents.q_head(spaces.Discrete(3)))
     q = jax.jit(lambda jobs: 1000 * apply(critic, {"jobs": jobs})["q"])
     close(q(jobs[order]), q(jobs)[order], 1e-3)
+
+
+def test_bfloat16_rounds_the_products_and_keeps_float32_weights(key):
+    obs, first = jax.random.normal(key, (8, 2, 5)), jnp.zeros((8, 2), bool)
+    history = agents.History({"obs": obs}, first, jax.random.split(key, (8, 2)), ())
+
+    @jax.jit
+    def results():
+        exact, rounded = agents.mlp(), agents.mlp(dtype="bfloat16")
+        variables = rounded.init(key, {"obs": obs[0, 0]})
+
+        def loss(params, agent):
+            features = agent.replay(variables._replace(params=params), history)[1]["features"]
+            return jnp.mean(features**2), features
+
+        both = [jax.grad(loss, has_aux=True)(variables.params, x) for x in (exact, rounded)]
+        return *both, apply(rounded, obs[3, 1], variables)["features"]
+
+    exact, rounded, stepped = results()
+    for own, near in zip(jax.tree.leaves(rounded), jax.tree.leaves(exact), strict=True):
+        assert own.dtype == jnp.float32
+        assert 0 < np.abs(own - near).max() < 0.03 * np.abs(near).max()
+    close(stepped, rounded[1][3, 1], 1e-5)

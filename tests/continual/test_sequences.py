@@ -56,7 +56,7 @@ def test_a_sequence_resumes_exactly_and_gives_the_policy_of_each_task(method, tm
         run(tmp_path / "cut", method=method, callbacks=[Crash()])
     with pytest.raises(UsageError, match="has not finished task_3"):
         jaxrl.load(tmp_path / "cut")
-    with pytest.raises(UsageError, match="Name a new|keep those first"):
+    with pytest.raises(UsageError, match=r"Name a new|keep those first"):
         run(tmp_path / "cut", method="l2")
     resumed = jaxrl.run(tmp_path / "cut" / "config.yaml", out=tmp_path / "cut", progress=False)
     assert resumed.summary["scores"] == whole.summary["scores"]
