@@ -87,17 +87,20 @@ class Dataset(Struct):
 
         The `extras` are `has_next`, false where a value would need a `next_obs` that the file
         lacks, and `hindsight`: the `return_to_go` from this step on, the episode's `total_return`,
-        the `previous_action`, and the `time`, which counts the steps before this one.
+        the `previous_action`, zero at first, and the `time`, which counts the steps before this.
         """
         episode = trees.repeat(self.episode[first_steps], length)
         begin, last = self.starts[episode], self.starts[episode + 1] - 1
         wanted = first_steps + jnp.arange(length, dtype=jnp.int32)[:, None]
         step = jnp.minimum(wanted, last)
         ends, terminal = step == last, self.terminated[episode]
+        # Before an episode's first step is no action: an index past the end reads as zeros.
+        before = jnp.where(step > begin, step - 1, self.steps)
+        previous = jax.tree.map(lambda x: x.at[before].get(mode="fill", fill_value=0), self.action)
         hindsight = {
             "return_to_go": self.earned[last] - self.earned[step] + self.reward[step],
             "total_return": self.earned[last],
-            "previous_action": _rows(self.action, jnp.maximum(step - 1, begin)),
+            "previous_action": previous,
             "time": step - begin,
         }
         has_next = ~ends | terminal | self.has_last_obs[episode]

@@ -23,16 +23,19 @@ from jaxrl.data.dataset import Dataset
 from jaxrl.data.minari_spaces import Description, parts_of, to_space
 
 HDF5_FILE = "main_data.hdf5"
-DURATION = "infos/step_duration"  # as all infos, it has a row for the reset too
-_FORMATS = ("hdf5", "arrow", "parquet")
+DURATION = ("infos", "step_duration")  # as all infos, it has a row for the reset too
+FORMAT = 1  # of what jaxrl adds to Minari's layout; the metadata has it as `jaxrl_format`
+_STORAGES = ("hdf5", "arrow", "parquet")
+
+_Keys = tuple[str, ...]  # not joined, since a dict's key may itself have a slash
 
 
 class _Episode(NamedTuple):
-    """A stored episode, not loaded yet. `array` gives the entry at a path, in the given shape."""
+    """A stored episode, not loaded yet. `array` gives the entry at some keys, in a shape."""
 
     file: Path
     steps: int
-    array: Callable[[str, tuple[int, ...]], Any]
+    array: Callable[[_Keys, tuple[int, ...]], Any]
     prefix: str = ""  # of its keys, in messages
     tuple_key: str = "{}"
     has_duration: bool = False
@@ -53,13 +56,13 @@ class _Field(NamedTuple):
         start = np.asarray(described.get("start", 0))
         return _Field(to_space(described), start, fields, described["type"] == "Tuple")
 
-    def load(self, episode: _Episode, path: str, rows: int) -> PyTree:
+    def load(self, episode: _Episode, keys: _Keys, rows: int) -> PyTree:
         if self.parts is not None:
             key = episode.tuple_key if self.is_tuple else "{}"
             parts = self.parts.items()
-            return {n: x.load(episode, f"{path}/{key.format(n)}", rows) for n, x in parts}
-        shape, name = self.space.shape, episode.prefix + path
-        stored = episode.array(path, shape)
+            return {n: x.load(episode, (*keys, key.format(n)), rows) for n, x in parts}
+        shape, name = self.space.shape, episode.prefix + "/".join(keys)
+        stored = episode.array(keys, shape)
         if self.space.dtype == np.uint8 and len(stored.shape) <= len(shape) and len(shape) > 1:
             files.require_rows(stored, name, rows)
             stored = np.stack([_decoded(frame, name, shape) for frame in stored[:]])
@@ -81,6 +84,8 @@ def read_minari(folder: Path) -> Dataset:
         metadata = _metadata(folder / "metadata.json")
         obs, action = (_Field.of(metadata[name]) for name in ("observation_space", "action_space"))
     count, steps = metadata["total_episodes"], metadata["total_steps"]
+    if not count:  # Minari's HDF5 file is then empty, and would look damaged
+        raise UsageError(f"{source} holds no steps.")
     bytes_per_row = row_bytes(obs.space) + row_bytes(action.space)
     require_room(source, steps + count, bytes_per_row)
     with _stored_episodes(folder, metadata["data_format"], count) as episodes:
@@ -99,12 +104,19 @@ def read_minari(folder: Path) -> Dataset:
 
 def _metadata(path: Path) -> dict[str, Any]:
     metadata = dict(json.loads(path.read_bytes()))
+    written = metadata.get("jaxrl_format", FORMAT)
+    if written not in range(1, FORMAT + 1):
+        raise UsageError(
+            f"it has jaxrl_format {written!r}, and this jaxrl reads up to format {FORMAT}. "
+            "Upgrade jaxrl."
+        )
     counts, spaces = ("total_episodes", "total_steps"), ("observation_space", "action_space")
     for name in ("data_format", *counts, *spaces):
         if name not in metadata:
-            raise UsageError(f"the key {name} is missing.")
-    if metadata["data_format"] not in _FORMATS:
-        raise unknown_name("data_format", metadata["data_format"], _FORMATS)
+            hint = " Minari would import env_spec for it; jaxrl does not." if name in spaces else ""
+            raise UsageError(f"the key {name} is missing.{hint}")
+    if metadata["data_format"] not in _STORAGES:
+        raise unknown_name("data_format", metadata["data_format"], _STORAGES)
     for name in counts:
         if type(metadata[name]) is not int or metadata[name] < 0:
             raise UsageError(f"{name} must be a whole number, not {metadata[name]!r}.")
@@ -114,9 +126,9 @@ def _metadata(path: Path) -> dict[str, Any]:
 def _load(episode: _Episode, obs: _Field, action: _Field) -> Columns:
     steps, prefix = episode.steps, episode.prefix
     with files.blaming(episode.file):
-        reward = files.numbers(episode.array("rewards", ()), f"{prefix}rewards", steps, ())
+        reward = files.numbers(episode.array(("rewards",), ()), f"{prefix}rewards", steps, ())
         terminated, truncated = (
-            files.flags(episode.array(name, ()), prefix + name, steps)
+            files.flags(episode.array((name,), ()), prefix + name, steps)
             for name in ("terminations", "truncations")
         )
         if (early := np.flatnonzero((terminated | truncated)[:-1])).size:
@@ -127,9 +139,9 @@ def _load(episode: _Episode, obs: _Field, action: _Field) -> Columns:
         duration = np.ones(steps, np.float32)
         if episode.has_duration:
             stored = episode.array(DURATION, ())
-            duration = files.numbers(stored, prefix + DURATION, steps + 1, ())[1:]
-        seen = obs.load(episode, "observations", steps + 1)
-        taken = action.load(episode, "actions", steps)
+            duration = files.numbers(stored, prefix + "/".join(DURATION), steps + 1, ())[1:]
+        seen = obs.load(episode, ("observations",), steps + 1)
+        taken = action.load(episode, ("actions",), steps)
     ending = np.array([steps]), terminated[-1:], np.ones(1, bool)
     return Columns(seen, taken, reward, duration, *ending)
 
@@ -144,15 +156,15 @@ def _stored_episodes(folder: Path, data_format: str, count: int) -> Iterator[lis
 
 
 def _in_hdf5(path: Path, file: Any, prefix: str) -> _Episode:
-    def array(name: str, shape: tuple[int, ...]) -> Any:
-        return files.entry(file, prefix + name)
+    def array(keys: _Keys, shape: tuple[int, ...]) -> Any:
+        return files.entry(file, prefix + "/".join(keys))
 
-    steps = len(array("rewards", ()))
-    return _Episode(path, steps, array, prefix, "_index_{}", prefix + DURATION in file)
+    steps = len(array(("rewards",), ()))
+    return _Episode(path, steps, array, prefix, "_index_{}", prefix + "/".join(DURATION) in file)
 
 
 def _in_table(folder: Path, data_format: str) -> _Episode:
-    """Every column has a row for the last observation, which is padding in the others."""
+    """Every column has a row for the last observation, which pads all but those and the infos."""
     tables = import_extra("pyarrow.dataset", "offline")
     paths = sorted(folder.glob(f"*.{data_format}"), key=lambda path: (len(path.name), path))
     if not paths:
@@ -161,19 +173,22 @@ def _in_table(folder: Path, data_format: str) -> _Episode:
     with files.blaming(file):
         stored = tables.dataset([str(path) for path in paths], format=data_format)
         steps = max(stored.count_rows() - 1, 0)
-    return _Episode(file, steps, functools.partial(_column, stored))
+    group, name = DURATION
+    infos = stored.schema.field(group).type if group in stored.schema.names else None
+    timed = name in getattr(infos, "names", ())
+    return _Episode(file, steps, functools.partial(_column, stored), has_duration=timed)
 
 
-def _column(stored: Any, path: str, shape: tuple[int, ...]) -> np.ndarray:
-    name, *fields = path.split("/")
+def _column(stored: Any, keys: _Keys, shape: tuple[int, ...]) -> np.ndarray:
+    name, *fields = keys
     if name not in stored.schema.names:
         raise UsageError(f"the key {name} is missing.")
     column = stored.to_table(columns=[name])[name].combine_chunks()
     for field in fields:
         if field not in getattr(column.type, "names", ()):
-            raise UsageError(f"the key {path} is missing.")
+            raise UsageError(f"the key {'/'.join(keys)} is missing.")
         column = column.field(field)
-    column = column if name == "observations" else column[:-1]
+    column = column if name in ("observations", "infos") else column[:-1]
     column.validate(full=True)
     if not hasattr(column.type, "value_type"):
         return column.to_numpy(zero_copy_only=False)

@@ -1,6 +1,7 @@
 """Write a data set in Minari's HDF5 format."""
 
 import json
+import os
 import re
 import tempfile
 from pathlib import Path
@@ -12,17 +13,25 @@ import numpy as np
 from jaxrl.core.errors import UsageError, import_extra
 from jaxrl.data.assembling import columns_of
 from jaxrl.data.dataset import Dataset
-from jaxrl.data.minari import DURATION, HDF5_FILE
+from jaxrl.data.minari import DURATION, FORMAT, HDF5_FILE
 from jaxrl.data.minari_spaces import describe
 from jaxrl.data.reading import Source, minari_root
 
 _MINARI_VERSION = "0.5.0"  # the oldest with this layout; Minari opens only versions that it knows
+_ID = re.compile(r"([-\w][-\w/]*[-\w]/)?[-\w]+-v\d+")
+_PEOPLE = ("author", "author_email")  # Minari takes each for a set, so text would become letters
 
 
-def require_unused(folder: Source) -> Path:
+def require_writable(folder: Source) -> Path:
+    """Refuse what `write` would, so that it can be known before a long recording."""
+    import_extra("h5py", "offline")
     path = Path(folder).expanduser()
-    if path.is_file() or (path / "data").exists():
+    if os.path.isfile(path) or os.path.exists(path / "data"):
         raise UsageError(f"{path} holds data already. Name a new folder, or delete that one.")
+    nearest = next(x for x in (path, *path.absolute().parents) if os.path.exists(x))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise UsageError(f"Cannot write to {path}: {nearest} is a file, or is read-only.")
+    _id_of(path)
     return path
 
 
@@ -31,11 +40,14 @@ def write(data: Dataset, folder: Source, **metadata: Any) -> Path:
 
     Minari finds it by id if the folder is `<MINARI_DATASETS_PATH>/<namespace>/<name>-v<number>`.
     """
-    path = require_unused(folder)
+    path = require_writable(folder)
     if not data.has_last_obs.all():
         raise UsageError(
             f"{data.source} lacks its episodes' last observations, which Minari needs."
         )
+    for name in metadata.keys() & _PEOPLE:
+        given = metadata[name]
+        metadata[name] = [given] if isinstance(given, str) else sorted(given)
     path.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path, prefix=".partial") as scratch:
         partial = Path(scratch, "data")
@@ -43,7 +55,8 @@ def write(data: Dataset, folder: Source, **metadata: Any) -> Path:
         with import_extra("h5py", "offline").File(partial / HDF5_FILE, "w") as file:
             _write_episodes(file, data)
         own = {
-            "dataset_id": _id_of(path.resolve()),
+            "dataset_id": _id_of(path),
+            "jaxrl_format": FORMAT,
             "minari_version": _MINARI_VERSION,
             "data_format": "hdf5",
             "jpeg_encoding": False,
@@ -77,11 +90,18 @@ def _write_episodes(file: Any, data: Dataset) -> None:
                 group.create_dataset(path, data=x[rows], compression="gzip" if is_large else None)
         group["terminations"], group["truncations"] = last & terminated, last & ~terminated
         if timed:
-            group[DURATION] = np.pad(columns.duration[begin:end], (1, 0))
+            group["/".join(DURATION)] = np.pad(columns.duration[begin:end], (1, 0))
 
 
 def _id_of(folder: Path) -> str:
-    root = minari_root().resolve()
-    name = folder.relative_to(root).as_posix() if root in folder.parents else folder.name
-    name = re.sub(r"[^-\w/]", "_", name)
-    return name if re.search(r"-v\d+$", name) else f"{name}-v0"
+    root, folder = minari_root().resolve(), folder.resolve()
+    if root not in folder.parents:
+        name = re.sub(r"[^-\w]", "_", folder.name)
+        return name if _ID.fullmatch(name) else f"{name}-v0"
+    name = folder.relative_to(root).as_posix()
+    if not _ID.fullmatch(name):  # one such folder stops Minari from listing any
+        raise UsageError(
+            f"{folder} is among Minari's data sets, but {name!r} is not an id. Use the form "
+            "name-v0 or namespace/name-v0, with only letters, digits, - and _."
+        )
+    return name

@@ -15,7 +15,7 @@ from jaxrl.core.host import runs_on_host
 from jaxrl.core.policy import Policy
 from jaxrl.core.settings import Count, coerce
 from jaxrl.data.assembling import require_room, row_bytes
-from jaxrl.data.writing import require_unused
+from jaxrl.data.writing import require_writable
 from jaxrl.runs.comparing import Lineup
 from jaxrl.runs.config import Config, flatten, storable
 from jaxrl.runs.options import Options, Seed
@@ -46,7 +46,7 @@ def collect(
     if not names:
         raise UsageError("Name what to record: a run folder, random, or a heuristic such as sjf.")
     episodes, seed = coerce("episodes", episodes, Count), coerce("seed", seed, Seed)
-    require_unused(out)
+    require_writable(out)
     lineup = Lineup(names, flatten(overrides), best, _all_env_settings)
     steps = evaluation_steps(Options.of(lineup.config), lineup.env.max_steps)
     parts: list[data.Dataset] = []

@@ -96,6 +96,26 @@ def test_jpeg_images_are_those_that_minari_decodes(name, tmp_path):
     np.testing.assert_array_equal(read(folder).obs, episode["observations"])
 
 
+@pytest.mark.parametrize("name", ["hdf5", "arrow", "parquet"])
+def test_durations_and_keys_with_a_slash_are_read(name, tmp_path):
+    space = gym.Dict({"arm/angle": gym.Box(0, 9, (1,))})
+    storage = MinariStorage.new(tmp_path / "data", space, gym.Discrete(3), data_format=name)
+    with pytest.raises(UsageError, match="holds no steps"):
+        read(tmp_path)
+    episode = EpisodeBuffer(
+        observations={"arm/angle": np.arange(3, dtype=np.float32)[:, None]},
+        actions=np.arange(2),
+        rewards=np.ones(2),
+        terminations=np.array([False, True]),
+        truncations=np.zeros(2, bool),
+        infos={"step_duration": np.array([0, 0.5, 4])},
+    )
+    storage.update_episodes([episode])
+    data = read(tmp_path)
+    assert data.obs["arm/angle"].tolist() == [[0], [1], [2]]
+    assert data.duration.tolist() == [0.5, 4]
+
+
 def test_d4rl_ends_and_windows(tmp_path):
     data = read(write_d4rl(tmp_path / "set.hdf5"))
     assert data.lengths.tolist() == [2, 3, 1]
@@ -109,7 +129,7 @@ def test_d4rl_ends_and_windows(tmp_path):
     assert rows.extras["has_next"] == [True, True, True, False]
     assert rows.extras["hindsight"]["return_to_go"] == [1, 1, 7, 4]
     assert rows.extras["hindsight"]["time"] == [0, 1, 1, 2]
-    close(rows.extras["hindsight"]["previous_action"][1:], [-1, -0.2, 0.2])
+    close(rows.extras["hindsight"]["previous_action"], [0, -1, -0.2, 0.2])
 
 
 def test_d4rl_without_timeouts(tmp_path):
@@ -178,6 +198,7 @@ def change_metadata(folder, **changes):
     [
         ({"action_space": None}, "metadata.json: the key action_space is missing"),
         ({"action_space": '{"type": "Text"}'}, "metadata.json: a Text space"),
+        ({"jaxrl_format": 2}, "metadata.json: it has jaxrl_format 2.*Upgrade jaxrl"),
         ({"total_steps": 99}, "total_steps=99, but the episodes hold 14"),
         ({"total_episodes": 12}, "episode_11/rewards is missing"),
         ({"total_steps": 10**13}, r"too large for memory.* [\d,.]+ GiB"),
@@ -241,14 +262,21 @@ def test_minari_opens_what_is_written(stored, tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     data = read([stored / "tests/hdf5-v0", stored / "tests/arrow-v0"])
     data = data.replace(duration=np.arange(data.steps, dtype=np.float32))
-    folder = write(data, tmp_path / "mine/joined-v2")
+    folder = write(data, tmp_path / "mine/joined-v2", author="Ada", author_email={"a@b.c"})
     theirs = minari.load_dataset("mine/joined-v2")
+    metadata = theirs.storage.metadata
+    assert [metadata[x] for x in ("jaxrl_format", "author")] == [1, {"Ada"}]
     assert (theirs.spec.version, theirs.total_episodes, theirs.total_steps) == (2, 22, 28)
     assert theirs[11].terminations.tolist() == [False, False, True]
     assert theirs[11].observations["pair"]["0"].tolist() == [0, 1, 2, 3]
     np.testing.assert_equal(*(jax.device_get(jax.tree.leaves(x)) for x in (read(folder), data)))
     with pytest.raises(UsageError, match="holds data already"):
         write(data, folder)
+    with pytest.raises(UsageError, match="'mine/joined' is not an id"):
+        write(data, tmp_path / "mine/joined")
+    with pytest.raises(UsageError, match=r"metadata\.json is a file"):
+        write(data, folder / "data/metadata.json/more-v0")
+    assert list(minari.list_local_datasets()) == ["mine/joined-v2"]
 
 
 @pytest.mark.parametrize(
