@@ -12,6 +12,7 @@ from jaxrl.core.agent import Agent, History, Named, Variables
 from jaxrl.core.env import Env
 from jaxrl.core.evaluation import record
 from jaxrl.core.policy import Policy
+from jaxrl.core.settings import checked
 from jaxrl.core.struct import PyTree, Struct, Tree
 from jaxrl.learners import Learner
 from jaxrl.learners.off_policy import OffPolicy
@@ -181,16 +182,19 @@ class Scratch(Keep):
         return recipe(env)
 
 
+@checked()
 def finetune() -> Method:
     """One policy, trained on each task in turn."""
     return Method()
 
 
+@checked()
 def keep() -> Method:
     """Fine-tune a copy of the last policy, and keep every task's."""
     return Keep()
 
 
+@checked()
 def scratch() -> Method:
     """A new policy for each task."""
     return Scratch()

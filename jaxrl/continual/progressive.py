@@ -9,6 +9,7 @@ from jaxrl.agents.combinators import Chain, Frozen
 from jaxrl.continual.method import Method, Place, Recipe, Scratch, with_network
 from jaxrl.core.agent import Agent, Named, Variables
 from jaxrl.core.env import Env
+from jaxrl.core.settings import checked
 from jaxrl.core.struct import PyTree
 from jaxrl.learners import Learner
 
@@ -50,6 +51,7 @@ class Progressive(Scratch):
         return with_network(learner, "actor", chain(*parts))
 
 
+@checked()
 def progressive() -> Method:
     """A new actor for each task. Its layers also read those of the earlier, frozen ones."""
     return Progressive()

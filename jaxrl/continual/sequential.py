@@ -33,6 +33,8 @@ class Sequential:
         """The policy for each task once all are learned, and the scores along the way."""
         score_key, key = jax.random.split(key)
         scoring = self.tasks, score_key, self.eval_episodes, None
+        # First, so that an unknown figure to score by is named before any training.
+        untrained = scores.untrained_row(self.first_learner(), *scoring)
         place, rows = Place(self.method, len(self.tasks)), []
         for env, steps in zip(self.tasks.envs, self.steps, strict=True):
             for share in self.method.phases.values():
@@ -44,7 +46,6 @@ class Sequential:
                 measured = self.method.measure(place, learner, trained, measure_key)
                 place = place.after(learner, trained, measured)
             rows.append(scores.score_row(place, *scoring))
-        untrained = scores.untrained_row(self.first_learner(), *scoring)
         policies = tuple(place.policy(task, env) for task, env in enumerate(self.tasks.envs))
         return policies, Scores(jnp.stack(rows), untrained, scores.relative_size(place))
 

@@ -7,6 +7,8 @@ from jaxrl.core import trees
 from jaxrl.core.env import Env
 from jaxrl.core.errors import UsageError
 from jaxrl.core.settings import coerce
+from jaxrl.core.spaces import Box
+from jaxrl.data.fitting import leaves_of
 
 _MOST_TASKS = 100
 
@@ -49,6 +51,12 @@ class Tasks:
 def _require_alike(first: Env, env: Env, name: str) -> None:
     obs = first.observation_space.zeros(), env.observation_space.zeros()
     problems = [f"obs{x}" for x in trees.differences(*obs, "the first task", name)]
+    theirs = leaves_of(env.observation_space, "obs")
+    for path, space in leaves_of(first.observation_space, "obs").items():
+        other = theirs.get(path)
+        # The number of choices sets a network's width, though the arrays look alike.
+        if not (isinstance(space, Box) and isinstance(other, Box)) and space != other:
+            problems.append(f"{path} is {space} in the first task but {other} in {name}")
     if str(env.action_space) != str(first.action_space):
         problems.append(f"{name} acts in {env.action_space} and the first in {first.action_space}")
     if problems:

@@ -24,5 +24,6 @@ def plot_scores(matrix: np.ndarray, names: Sequence[str], out: Path) -> None:
         axis.grid(visible=False)
         for (row, column), score in np.ndenumerate(matrix if len(names) <= _MOST_LABELLED else []):
             colour = "black" if 2 * score > matrix.min() + matrix.max() else "white"
-            axis.text(column, row, f"{score:.3g}", ha="center", va="center", color=colour)
+            text = f"{score:,.0f}" if abs(score) >= 100 else f"{score:.3g}"
+            axis.text(column, row, text, ha="center", va="center", color=colour)
         save(figure, out)

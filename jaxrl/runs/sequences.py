@@ -2,6 +2,7 @@
 
 import functools
 import io
+import logging
 import zipfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -24,7 +25,7 @@ from jaxrl.learners import Learner
 from jaxrl.runs import build, folder, hosts, stages
 from jaxrl.runs.checkpoints import Checkpoints
 from jaxrl.runs.config import Config, flatten, section, storable, whole_paths
-from jaxrl.runs.options import Options
+from jaxrl.runs.options import OPTIONS, Options
 from jaxrl.runs.program import episodes_key
 from jaxrl.runs.resolve import is_sweep, override, resolve
 from jaxrl.runs.stages import Run
@@ -37,7 +38,8 @@ SEQUENCES: dict[str, Callable[..., Tasks]] = {"cartpoles": continual.cartpoles} 
     f"cheetahs/{kind}": functools.partial(continual.cheetahs, kind)
     for kind in ("forgetting", "transfer", "distraction", "composability")
 }
-_OWN = ("sequence", "method", "baseline", "env", "order")
+_SHAPING = ("sequence", "method", "env")
+_OWN = (*_SHAPING, "baseline", "order")
 
 
 def _built(config: Config, setting: str, known: Mapping[str, Callable[..., Any]]) -> Any:
@@ -91,19 +93,35 @@ class TaskCourse(stages.Course):
         if is_sweep(first) or first["init_from"] or first.get("num_envs") == "auto":
             raise UsageError("A sequence takes no sweep, init_from or num_envs=auto.")
         self._first = build.make_learner(first, first["env"])
-        self._options = Options.of(first)
+        self._options = options = Options.of(first)
+        self._scoring = self.tasks, episodes_key(0), options.eval_episodes, options.eval_steps
+        self._untrained = functools.cache(lambda: scores.untrained_row(self._first, *self._scoring))
         self.method.check(self._first, len(self.tasks))
 
     def check(self, stored: Config | None) -> None:
-        for name in (stored or self.config).keys() | self.config.keys():
-            before, now = (storable((x or self.config).get(name)) for x in (stored, self.config))
-            if name.partition(".")[0] in ("method", "sequence") and before != now:
-                raise UsageError(f"This folder has {name}={before}, not {now}. Name a new one.")
-        self._baseline()
+        # The first stage would refuse these too, but only once the folder's config was replaced.
+        before, now = self._fixed(stored or self.config), self._fixed(self.config)
+        for name in before | now:
+            if (old := before.get(name)) != (new := now.get(name)):
+                raise UsageError(f"This folder has {name}={old}, not {new}. Name a new one.")
+        if self.config.get("baseline") is not None:
+            self._check_baseline(Path(str(self.config["baseline"])))
+        if self.tasks.score is not None:  # only episodes show which figures there are
+            self._untrained()
+
+    def _fixed(self, config: Config) -> Config:
+        """The settings that cannot change once the first task has begun."""
+        own = {k: v for k, v in config.items() if k.partition(".")[0] in _SHAPING}
+        first = resolve(self._request(stages.Course(config), 0))
+        free = {"steps", "data", *OPTIONS} - {"seed"}
+        return storable(own | {k: v for k, v in first.items() if k not in free})
+
+    def _request(self, course: stages.Course, task: int) -> list[Config]:
+        return [*course.asked(f"task_{task + 1}", but=_OWN), {"env": self.tasks.envs[task]}]
 
     def layers(self, stage: str, done: dict[str, Run] | None) -> list[Config]:
         task, share = self._stages[stage]
-        asked = [*self.asked(f"task_{task + 1}", but=_OWN), {"env": self.tasks.envs[task]}]
+        asked = self._request(self, task)
         if share < 1:
             asked.append({"steps": part(coerce("steps", resolve(asked)["steps"], Count), share)})
         if done is None:
@@ -136,10 +154,8 @@ class TaskCourse(stages.Course):
         from jaxrl.runs.score_plots import plot_scores  # training does not wait for matplotlib
 
         place = self.place_after([run.folder for run in done.values()])
-        options = self.tasks, episodes_key(0), self._options.eval_episodes, self._options.eval_steps
-        rows = [scores.score_row(x, *options) for x in self._places[1:] if not x.phase]
-        untrained = scores.untrained_row(self._first, *options)
-        found = Scores(jnp.stack(rows), untrained, scores.relative_size(place))
+        rows = [scores.score_row(x, *self._scoring) for x in self._places[1:] if not x.phase]
+        found = Scores(jnp.stack(rows), self._untrained(), scores.relative_size(place))
         metrics = {name: float(x) for name, x in found.summary(self._baseline()).items()}
         if hosts.is_first():
             plot_scores(np.asarray(found.matrix), self.tasks.names, path / "scores.png")
@@ -147,19 +163,33 @@ class TaskCourse(stages.Course):
             "eval_return": metrics["average_performance"],
             "eval_figures": metrics,
             "tasks": self.tasks.names,
+            "scored_by": self.tasks.score or "return",
             "scores": found.matrix.tolist(),
-            "untrained_scores": untrained.tolist(),
+            "untrained_scores": found.untrained.tolist(),
         }
         return Run(path, summary | metrics, place.policy(place.task - 1, self.tasks.envs[-1]))
+
+    def _check_baseline(self, path: Path) -> None:
+        is_scratch = folder.require_run(path).get("method") == "scratch"
+        is_done = is_scratch and (path / "summary.json").is_file()
+        summary = folder.read_json(path / "summary.json") if is_done else {}
+        theirs = [folder.require_run(path / stage) for stage in summary.get("stages", ())]
+        same_tasks = [x.get("env") for x in theirs] == storable(self.tasks.envs)
+        if not same_tasks or summary.get("scored_by") != (self.tasks.score or "return"):
+            raise UsageError(
+                f"baseline={path} must be a finished run with method=scratch, of the same tasks "
+                "and scored in the same way."
+            )
+        steps = [resolve(self._request(self, task))["steps"] for task in range(len(theirs))]
+        if steps != [x["steps"] for x in theirs]:
+            logging.getLogger("jaxrl").warning(
+                "baseline=%s trained for other steps, so forward_transfer will be unfair.", path
+            )
 
     def _baseline(self) -> Scores | None:
         if self.config.get("baseline") is None:
             return None
-        path = Path(str(self.config["baseline"]))
-        is_scratch = folder.require_run(path).get("method") == "scratch"
-        summary = folder.read_json(path / "summary.json") if is_scratch else {}
-        if summary.get("tasks") != list(self.tasks.names):
-            raise UsageError(f"baseline={path} must be a run of these tasks with method=scratch.")
+        summary = folder.read_json(Path(str(self.config["baseline"]), "summary.json"))
         return Scores(*(jnp.array(summary[x]) for x in ("scores", "untrained_scores", "size")))
 
 

@@ -118,6 +118,12 @@ MISTAKES = {
     r"obs is float32\[2\] in the first task but float32\[4\] in task 2": lambda: continual.Tasks(
         [Target(), jaxrl.make("CartPole-v1")]
     ),
+    r"Discrete\(n=16\) in the first task but Discrete\(n=64\)": lambda: continual.Tasks(
+        [jaxrl.make(f"gymnasium/FrozenLake{size}-v1") for size in ("", "8x8")]
+    ),
+    "finetune setting 'weight'": lambda: jaxrl.run(
+        "ppo", sequence="cartpoles", method={"name": "finetune", "weight": 1}
+    ),
     "3 tasks but 2 numbers": lambda: continual.sequential(
         jaxrl.ppo, opposed(), continual.l2(), steps=(1, 2)
     ),

@@ -78,6 +78,21 @@ def test_a_scratch_run_is_the_baseline_of_forward_transfer(tmp_path):
     gain = kept["scores"][1][1] - scratch["scores"][1][1]
     assert kept["forward_transfer"] == pytest.approx(gain / 2, abs=1e-6)
     assert (kept["size"], kept["forgetting"], scratch["size"]) == (2, 0, 2)
+    with pytest.raises(UsageError, match="of the same tasks"):
+        run(tmp_path / "other", sequence=tasks[::-1], baseline=tmp_path / "scratch")
+
+    stored = (tmp_path / "scratch/config.yaml").read_text()
+    with pytest.raises(UsageError, match=r"hidden=\[16\], not \[8\]"):
+        run(tmp_path / "scratch", method="scratch", hidden=[8], **options)
+    assert (tmp_path / "scratch/config.yaml").read_text() == stored
+    again = jaxrl.run(tmp_path / "keep/config.yaml", out=tmp_path / "keep", progress=False)
+    assert again.summary["forward_transfer"] == kept["forward_transfer"]
+
+
+def test_an_unknown_figure_is_named_before_any_training(tmp_path):
+    with pytest.raises(UsageError, match="Did you mean 'success'"):
+        run(tmp_path, sequence={"name": OPPOSED, "score": "sucess"})
+    assert not list(tmp_path.glob("task_*"))
 
 
 @pytest.mark.parametrize("method", ["ewc", "csp"])
