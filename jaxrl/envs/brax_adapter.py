@@ -106,7 +106,9 @@ class BraxEnv(Env):
 
         env = self.brax_env
         system = env.sys.tree_replace({"opt.timestep": env.dt})
-        return html.render(system, [state.inner.pipeline_state for state in states], colab=False)
+        frames = [state.inner.pipeline_state for state in states]
+        # Outside Colab the height is CSS as given, and Brax's default has no unit.
+        return html.render(system, frames, height="100vh", colab=False)
 
 
 def names() -> list[str]:

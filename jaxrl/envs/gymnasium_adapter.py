@@ -125,7 +125,23 @@ def _blamed_from_afar(doing: str) -> Iterator[None]:
 def _in_any_process(env: GymnasiumEnv) -> Callable[[], gymnasium.Env]:
     """A closure is sent whole, so a subprocess need not import jaxrl."""
     factory, limit, parent = env.factory, env.max_steps, os.getpid()
+    defaults, masked = dict.fromkeys(env.figures, 0) | {"duration": 1}, env.masked
     assert factory is not None
+
+    # A vector env batches each entry of `info` in the type and shape of the first copy's, so an
+    # int there would round the others. Only what is used goes on, and always in one type.
+    def mask(info: Mapping[str, Any]) -> dict[str, Any]:
+        given = masked and "action_mask" in info
+        return {"action_mask": np.array(info["action_mask"], bool)} if given else {}
+
+    def reset(inner: gymnasium.Env, *, seed: int, options: Any) -> tuple[Any, ...]:
+        obs, info = inner.reset(seed=seed)  # `options` is the {} that the reset mask leaves
+        return obs, mask(info)
+
+    def step(inner: gymnasium.Env, action: Any) -> tuple[Any, ...]:
+        *results, info = inner.step(action)
+        figures = {name: np.float32(info.get(name, usual)) for name, usual in defaults.items()}
+        return *results, figures | mask(info)
 
     def sendable(method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         try:
@@ -138,13 +154,14 @@ def _in_any_process(env: GymnasiumEnv) -> Callable[[], gymnasium.Env]:
             raise
 
     def make() -> gymnasium.Env:
-        made: Any = factory() if limit is None else gymnasium.wrappers.TimeLimit(factory(), limit)
+        inner = factory() if limit is None else gymnasium.wrappers.TimeLimit(factory(), limit)
+        made: Any = gymnasium.Wrapper(inner)
+        made.reset, made.step = functools.partial(reset, inner), functools.partial(step, inner)
         if os.getpid() != parent:
             # Ctrl-C is for the run, which saves and then closes this.
             signal.signal(signal.SIGINT, signal.SIG_IGN)
-            made = gymnasium.Wrapper(made)
             made.reset, made.step = (
-                functools.partial(sendable, method) for method in (made.env.reset, made.env.step)
+                functools.partial(sendable, method) for method in (made.reset, made.step)
             )
         return made
 
@@ -189,12 +206,9 @@ class _Vector:
         theirs = gymnasium_spaces.outward(self._vector.single_action_space, action)
         with self._blamed("step"):
             obs, reward, terminated, truncated, info = self._vector.step(theirs)
-            obs, absent = self._observation(obs, info), np.zeros(len(reward))
-            figures = {name: np.float32(info.get(name, absent)) for name in self._env.figures}
-        duration = (
-            np.where(info["_duration"], info["duration"], 1) if "duration" in info else absent + 1
-        )
-        step = Step(obs, np.float32(reward), terminated, truncated, figures, np.float32(duration))
+            obs = self._observation(obs, info)
+        figures = {name: info[name] for name in self._env.figures}
+        step = Step(obs, np.float32(reward), terminated, truncated, figures, info["duration"])
         _require_finite("step", observation=obs, reward=step.reward, duration=step.duration)
         return step
 

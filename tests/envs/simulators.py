@@ -53,6 +53,24 @@ class Doors(gymnasium.Env):
         return np.zeros(1, np.float32), {"action_mask": np.int8(np.arange(3) != self.locked)}
 
 
+class Loose(gymnasium.Env):
+    """Gives `info` in other types and shapes for each action, as hand-written envs do."""
+
+    observation_space = spaces.Box(0, 1, (1,))
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        assert options is None
+        return np.zeros(1, np.float32), {"action_mask": [1, 1]}
+
+    def step(self, action):
+        info = {"cost": 0, "duration": 1, "action_mask": [1, 0]}
+        if action:
+            info = {"cost": 0.5, "duration": 2.5, "late": np.True_, "action_mask": (0, 1)}
+        info |= {"queue": np.zeros(2 + action), "lock": threading.Lock()}
+        return np.zeros(1, np.float32), 0.0, False, False, info
+
+
 class Fragile(gymnasium.Env):
     """Pays most for the action 0.5. While the file `fault` exists, fails as it says on step 21."""
 

@@ -14,7 +14,7 @@ import pytest
 import jaxrl
 from jaxrl import agents, teaching
 from jaxrl.runs.checkpoints import Checkpoints
-from tests.envs.simulators import Counter, Doors, Fragile
+from tests.envs.simulators import Counter, Doors, Fragile, Loose
 
 SLOW = pytest.mark.slow
 TINY = {"num_envs": 2, "num_epochs": 1, "num_minibatches": 1, "hidden": []}
@@ -78,6 +78,17 @@ def test_a_mask_in_info_joins_the_observation_and_is_obeyed(key):
     assert rows.done.any()
     assert np.take_along_axis(mask, rows.action[..., None], -1).all()
     assert set(rows.action.flat) == {0, 1, 2}
+
+
+@pytest.mark.parametrize("subprocesses", [False, pytest.param(True, marks=SLOW)])
+def test_one_copys_info_does_not_shape_anothers(subprocesses):
+    env = jaxrl.from_gymnasium(Loose, figures=("cost", "late"), subprocesses=subprocesses)
+    with contextlib.closing(env.open(2)) as copies:
+        copies.reset(np.ones(2, bool), np.zeros(2, int), {})
+        step = copies.step(np.arange(2))
+    assert step.duration.tolist() == [1, 2.5]
+    assert (step.info["cost"].tolist(), step.info["late"].tolist()) == ([0, 0.5], [0, 1])
+    assert step.obs["action_mask"].tolist() == [[True, False], [False, True]]
 
 
 def test_a_teacher_rewrites_actions_rewards_and_endings(key):

@@ -138,7 +138,9 @@ def test_a_gif_has_a_frame_per_step(name, tmp_path):
 def test_brax_is_a_web_page(tmp_path):
     env = jaxrl.make("brax/inverted_pendulum")
     runs.render(env, agents.random_agent(env.action_space), tmp_path / "a.html", steps=3)
-    assert "brax-viewer" in (tmp_path / "a.html").read_text()
+    page = (tmp_path / "a.html").read_text()
+    assert "brax-viewer" in page
+    assert "height: 100vh;" in page
 
 
 def feed(make_tracker, folder):
