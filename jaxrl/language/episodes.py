@@ -180,7 +180,9 @@ def read_experience(path: str | os.PathLike[str]) -> Experience:
 
 def _checked(record: dict[str, Any]) -> Episode:
     if record.get("format", FORMAT) != FORMAT:
-        raise UsageError(f"It has format {record['format']!r}, and this jaxrl reads {FORMAT}.")
+        raise UsageError(
+            f"It has format {record['format']!r}, and this jaxrl reads {FORMAT}. Upgrade jaxrl."
+        )
     try:
         episode = Episode.of(record)
         numbers = [episode.reward, episode.greedy_return, *episode.figures.values()]
@@ -190,7 +192,7 @@ def _checked(record: dict[str, Any]) -> Episode:
         whole &= all(type(token) is int and 0 <= token < 2**31 for token in tokens)
         if whole and episode.turns[0].told and all(map(math.isfinite, numbers)):
             return episode
-    except (AttributeError, IndexError, KeyError, TypeError):
+    except (AttributeError, IndexError, KeyError, OverflowError, TypeError):
         pass
     raise UsageError(
         "An episode needs turns, each with the tokens that the model was told, those of its reply, "

@@ -7,6 +7,7 @@ import dataclasses
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 from jaxrl.core.errors import UsageError
@@ -159,13 +160,22 @@ def _structured(value: Any) -> Any:
     return json.loads(value) if isinstance(value, str) else value
 
 
-def _puzzle(task: Task) -> tuple[list[int], float]:
+def _puzzle(task: Task) -> tuple[list[int], Fraction]:
     try:
         given = task.row if "target" in task.row else _structured(task.answer)
         numbers = _structured(given["numbers"] if "numbers" in given else given["nums"])
-        return sorted(map(int, numbers)), float(given["target"])
-    except (KeyError, TypeError, ValueError):
-        raise UsageError("countdown needs the columns numbers, a list, and target.") from None
+        target = given["target"]
+        whole = [int(number) for number in numbers if float(number) % 1 == 0]
+        # In a spreadsheet's text, 1.250 may be 1250.
+        grouped = isinstance(target, str) and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", target.strip())
+        if 0 < len(whole) == len(numbers) and not (grouped or isinstance(numbers, str | dict)):
+            return sorted(whole), Fraction(float(target))
+    except (KeyError, OverflowError, RecursionError, TypeError, ValueError):
+        pass
+    raise UsageError(
+        "countdown needs the columns numbers, a list of whole numbers such as [6, 2, 3], and "
+        "target, a finite number without thousands separators."
+    )
 
 
 def countdown() -> Reward:

@@ -124,6 +124,9 @@ def _parquet_rows(path: Path) -> Iterator[Row]:
     arrow, parquet = (import_extra(name, "language") for name in ("pyarrow", "pyarrow.parquet"))
     try:
         with parquet.ParquetFile(path) as file:
+            # The stated size spares unpacking a bomb; repeated values count only once read.
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            _require_size(sum(group.total_byte_size for group in groups))
             number = size = 0
             for batch in file.iter_batches(256):
                 size += batch.nbytes

@@ -34,7 +34,7 @@ def write(
 
 def _table(assessment: Assessment) -> str:
     text = io.StringIO()
-    writer, names = csv.writer(text), np.array(assessment.skills)
+    writer, names = csv.writer(text), np.array([as_text(name) for name in assessment.skills])
     for number, (scenario, trace) in enumerate(assessment.traces.items()):
         episode, step = np.nonzero(trace.live.T)
         endings = {
@@ -44,7 +44,7 @@ def _table(assessment: Assessment) -> str:
         columns |= {f"reward/{name}": x for name, x in trace.member_rewards.items()}
         columns |= {f"sensor/{name}": x for name, x in trace.sensors.items()}
         if number == 0:
-            writer.writerow(["scenario", "episode", "step", *columns])
+            writer.writerow(["scenario", "episode", "step", *map(as_text, columns)])
         rows = zip(episode, step + 1, *(x[step, episode] for x in columns.values()), strict=True)
         writer.writerows([as_text(scenario), *row] for row in rows)
     return text.getvalue()

@@ -59,6 +59,7 @@ class CsvLog(Callback):
         if "steps" in settings:
             settings["setting/steps"] = settings.pop("steps")
         cells = {"member": member.index, "seed": member.seed} | settings | row
+        cells = {as_text(name): value for name, value in cells.items()}
         if self._cuts or cells.keys() - self._columns:
             self._columns |= dict.fromkeys(cells)
             self._rewrite()
@@ -71,13 +72,14 @@ class CsvLog(Callback):
         rows = [r for r in rows if int(r["steps"]) <= self._cuts.get(r["member"], math.inf)]
         text = io.StringIO()
         writer = csv.DictWriter(text, self._columns, lineterminator="\n")
-        writer.writerows([{name: as_text(name) for name in self._columns}, *rows])
+        writer.writeheader()
+        writer.writerows(rows)
         replace_file(self._path, text.getvalue())
         self._cuts.clear()
         return rows
 
 
-def as_text(value: object) -> object:
+def as_text(value: Any) -> Any:
     """A spreadsheet would run text that starts like a formula."""
     is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
     return f"'{value}" if is_formula else value

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import yaml
 from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf.errors import GrammarParseError
 
 import jaxrl
 from jaxrl.core.errors import UsageError
@@ -37,6 +37,8 @@ _PROSE = ("system_prompt", "prefix", "rubric", "pattern", "chat_template")
 _TEXT = (*_PROSE, "init_from", "data", "teacher", "expert", "stop", "revision")
 _MOST_BYTES = 2**18
 _MOST_NESTING = 8
+# YAML reads 010 as 8 and 1:30 as 90, and in a sweep 100,000 would be 100 and 0.
+_MISREAD = re.compile(r"[-+]?(0\d+|\d+(:[0-5]?\d)+(\.\d*)?)")
 _LIBRARIES = ("jax", "flax", "optax", "gymnax", "brax", "orbax-checkpoint")
 
 
@@ -98,13 +100,25 @@ def split_overrides(overrides: Iterable[str]) -> dict[str, str]:
     return texts
 
 
+def is_prose(name: str, text: str) -> bool:
+    """Whether an override is taken as typed, with its commas and colons."""
+    return (
+        name.rpartition(".")[2] in _PROSE and not name.startswith("env.") and text[0] not in "'\""
+    )
+
+
 def parse_value(name: str, text: str) -> Any:
     """A value as typed: YAML, with Python's `None` and `(1, 2)` too."""
-    if name.rpartition(".")[2] in _PROSE and not name.startswith("env.") and text[0] not in "'\"":
-        return text
+    return text if is_prose(name, text) else parse_yaml_value(name, text)
+
+
+def parse_yaml_value(name: str, text: str) -> Any:
     if re.fullmatch(r"\(.*\)", text):
         text = f"[{text[1:-1]}]"
-    value = _parse(f"value: {text}".encode(), f"{name}={text}")["value"]
+    source = f"{name}={text}"
+    value, *more = _parse(f"value: {text}".encode(errors="surrogateescape"), source).values()
+    if more:
+        raise UsageError(f"{source!r} holds more than one setting. Give each as name=value.")
     return None if value == "None" else value
 
 
@@ -121,20 +135,57 @@ def read_yaml(path: Path) -> Any:
 
 
 def _parse(data: bytes, source: str) -> Any:
+    source = source[:200]
     if len(data) > _MOST_BYTES:
-        raise UsageError(f"{source[:200]} is over {_MOST_BYTES // 1024} KiB, too big for a config.")
+        raise UsageError(f"{source} is over {_MOST_BYTES // 1024} KiB, too big for a config.")
     try:
-        depth = 0
-        for event in yaml.parse(data, yaml.SafeLoader):
-            depth += isinstance(event, yaml.CollectionStartEvent)
-            depth -= isinstance(event, yaml.CollectionEndEvent)
-            if depth > _MOST_NESTING:
-                raise UsageError(f"{source[:200]} nests deeper than {_MOST_NESTING} levels.")
+        _check_events(yaml.parse(data, yaml.SafeLoader), source)
         # Left unresolved, `${…}` stays text.
         return OmegaConf.to_container(OmegaConf.load(io.BytesIO(data)), resolve=False)
-    except (yaml.YAMLError, OmegaConfBaseException, OSError, RecursionError) as error:
+    except UsageError:
+        raise
+    except GrammarParseError as error:
+        raise UsageError(f"{source}: {_about_dollar(error)}") from None
+    except Exception as error:  # PyYAML lets many kinds through for the likes of `!!float x`
         problem = re.sub(r'in "<[\w ]+>",', "at", " ".join(str(error).split()))
         raise UsageError(f"{source} is not valid YAML: {problem}") from None
+
+
+def _about_dollar(error: GrammarParseError) -> str:
+    return f"{error.full_key} has a `${{` that no plain name and `}}` follow. Write it as `$ {{`."
+
+
+def _check_events(events: Iterable[Any], source: str) -> None:
+    """Measure what aliases would expand to, before anything is built."""
+    size, sizes, opened = 0, {}, []
+    for event in events:
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, size))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = opened.pop()
+            sizes[anchor] = size - start
+        elif isinstance(event, yaml.AliasEvent):
+            size += sizes.get(event.anchor, 0)
+        elif isinstance(event, yaml.ScalarEvent):
+            sizes[event.anchor] = len(event.value)
+            size += len(event.value)
+            if event.implicit[0] and _MISREAD.fullmatch(event.value):
+                raise UsageError(
+                    f"{source}: {event.value} can be read in two ways. Write a number without "
+                    "leading zeros, colons or thousands separators, and text in quotes."
+                )
+        if len(opened) > _MOST_NESTING:
+            raise UsageError(f"{source} nests deeper than {_MOST_NESTING} levels.")
+        if size > _MOST_BYTES:
+            raise UsageError(f"{source} has aliases that expand to over {_MOST_BYTES // 1024} KiB.")
+
+
+def require_format(path: Path, stored: Mapping[str, Any]) -> None:
+    if stored.get("format", FORMAT) not in range(1, FORMAT + 1):
+        raise UsageError(
+            f"{path} has format {stored['format']!r}, and jaxrl {jaxrl.__version__} reads up to "
+            f"format {FORMAT}. Upgrade jaxrl."
+        )
 
 
 def read_config(path: Path) -> Config:
@@ -150,11 +201,7 @@ def read_config(path: Path) -> Config:
         if not name.startswith("versions."):
             _put(config, _unnamed(name), None if value == "None" else value)
     config = {name: _unquoted(config, name) for name in config}
-    if config.get("format", FORMAT) not in range(1, FORMAT + 1):
-        raise UsageError(
-            f"{path} has format {config['format']!r}, and jaxrl {jaxrl.__version__} reads up to "
-            f"format {FORMAT}. Upgrade jaxrl."
-        )
+    require_format(path, config)
     return config
 
 
@@ -165,7 +212,7 @@ def _unquoted(config: Config, name: str) -> Any:
     may_be_text = last in _TEXT or owner.endswith(_FILES) or (is_factory and "env." in name)
     if may_be_text or not (isinstance(value, str) and re.fullmatch(r"[-+.\d][-+.\deE]*", value)):
         return value
-    return parse_value(name, value)
+    return value if _MISREAD.fullmatch(value) else parse_value(name, value)
 
 
 def storable(value: Any) -> Any:
@@ -195,4 +242,7 @@ def to_yaml(config: Config) -> str:
         for name in _LIBRARIES
         for found in distributions(name=name)
     }
-    return OmegaConf.to_yaml(nested | {"versions": versions})
+    try:
+        return OmegaConf.to_yaml(nested | {"versions": versions})
+    except GrammarParseError as error:
+        raise UsageError(_about_dollar(error)) from None

@@ -8,7 +8,7 @@ from typing import Any
 
 from jaxrl.runs import folder, hosts
 from jaxrl.runs.checkpoints import Checkpoints
-from jaxrl.runs.config import FORMAT, Config
+from jaxrl.runs.config import FORMAT, Config, require_format
 from jaxrl.runs.resolve import SWEEP_OPTIONS, resolve
 
 
@@ -29,6 +29,7 @@ class Plan:
     @staticmethod
     def read(path: Path) -> "Plan":
         stored = folder.read_json(path / "sweep.json")
+        require_format(path / "sweep.json", stored)
         return Plan(path, stored["seeds"], stored["trials"], stored["batches"])
 
     def write(self) -> None:

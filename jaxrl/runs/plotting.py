@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from jaxrl.core.errors import UsageError, unknown_name
 from jaxrl.core.settings import coerce
 from jaxrl.runs import folder, statistics
-from jaxrl.runs.callbacks import read_rows
+from jaxrl.runs.callbacks import as_text, read_rows
 from jaxrl.runs.config import Config
 from jaxrl.runs.member import label_words, show
 from jaxrl.runs.plan import Plan, split_member
@@ -104,7 +104,7 @@ def _label(path: Path, settings: Config, folders: int) -> str:
 
 
 def _read_curves(path: Path, metric: str) -> dict[int, Curve]:
-    rows = read_rows(path / "metrics.csv")
+    rows, metric = read_rows(path / "metrics.csv"), as_text(metric)
     if rows and metric not in rows[0]:
         raise unknown_name("metric", metric, rows[0])
     curves: dict[int, Curve] = collections.defaultdict(dict)

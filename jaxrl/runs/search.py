@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxrl.core.errors import UsageError, import_extra
-from jaxrl.runs.config import Config, flatten, parse_value, section, storable
+from jaxrl.runs.config import Config, flatten, is_prose, parse_yaml_value, section, storable
 from jaxrl.runs.fingerprint import is_placeholder
 from jaxrl.runs.resolve import SweepOptions
 
@@ -18,6 +18,7 @@ MOST_MEMBERS = 100_000
 _MOST_REFUSALS = 1_000
 Check = Callable[[Config], object]
 _RANGE = re.compile(r"(log|uniform|int)\((.*)\)")
+_QUOTED_OR_BRACKET = re.compile(r"""'[^']*'|"[^"]*"|[()]""")
 
 
 class Interval(NamedTuple):
@@ -39,10 +40,15 @@ def parse_sweep(texts: dict[str, str]) -> Config:
     """Overrides as typed. A range, or values with commas between them, is swept."""
     config: Config = {}
     for name, text in texts.items():
+        if is_prose(name, text):
+            config[name] = text
+            continue
         if _RANGE.fullmatch(text):
             config[f"sweep.{name}"] = text
             continue
-        values = parse_value(name, f"[{text.translate(str.maketrans('()', '[]'))}]")
+        # Tuples become lists, but brackets inside quotes are text.
+        listed = _QUOTED_OR_BRACKET.sub(lambda m: {"(": "[", ")": "]"}.get(m[0], m[0]), text)
+        values = parse_yaml_value(name, f"[{listed}]")
         values = [None if value == "None" else value for value in values]
         if len(values) == 1:
             config[name] = values[0]
@@ -59,6 +65,8 @@ def _domain(name: str, value: Any) -> Interval | list[Any]:
             raise UsageError(f"{name}={value} needs two numbers, as in log(1e-4,1e-2).") from None
         if not (low < high and math.isfinite(high - low)) or (match[1] == "log" and low <= 0):
             raise UsageError(f"{name}={value} needs low < high, and for log, low above 0.")
+        if match[1] == "int" and (low % 1 or high % 1 or max(-low, high) > 2**53):
+            raise UsageError(f"{name}={value} needs whole numbers up to 2**53, as in int(1,8).")
         return Interval(match[1], low, high)
     values = storable(value)
     if not isinstance(values, list) or not values or any(map(is_placeholder, values)):

@@ -90,7 +90,10 @@ BAD_FILES = {
     "nests deeper": "a: " + "[" * 5000 + "]" * 5000,
     "too big": "#" * 2**19,
     "not valid YAML.*python/object": "a: !!python/object/apply:os.getcwd []",
-    "not valid YAML": BOMB,
+    "aliases that expand": BOMB,
+    "not valid YAML": "learning_rate: !!float fast\n",
+    "010 can be read in two ways": "seed: 010\n",
+    "1:30 can be read in two ways": "steps: 1:30\n",
 }
 
 
