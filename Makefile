@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: run test test-all lint bench
+.PHONY: run test test-all lint api bench
 
 run: $(VENV)/.base  ## Train a cluster scheduler and compare it with five heuristics
 	$(BIN)/python experiments/grpo_cluster.py
@@ -21,6 +21,10 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+api: $(VENV)/.dev  ## Pin new public names, and rebuild docs/api from the docstrings
+	$(BIN)/python -m tools.api
+	$(BIN)/python -m tools.reference
 
 bench: $(VENV)/.dev  ## Speed; each peer gets a virtual environment of its own
 	$(BIN)/python bench/compare_rejax.py --record

@@ -9,15 +9,33 @@ import jaxrl
 from jaxrl.cli import inspecting, scheduling, training
 from jaxrl.core.errors import SimulatorError, UsageError
 
+_EXAMPLES = """\b
+Examples:
+  jaxrl train ppo CartPole-v1 --out runs/a
+  jaxrl sweep ppo CartPole-v1 learning_rate=1e-4,1e-3 --seeds 4 --out runs/s
+  jaxrl eval runs/a
+  jaxrl assess runs/plant
+  jaxrl compare runs/a runs/s random
+  jaxrl collect runs/a --out data/pole-v0
+  jaxrl schedule log.swf.gz --policy fcfs,sjf
+  jaxrl plot runs/s
+  jaxrl render runs/a
+  jaxrl export runs/a
+  jaxrl list ppo
+"""
+
 app = typer.Typer(
     help=jaxrl.__doc__,
+    epilog=_EXAMPLES,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command("train")(training.train)
-app.command("sweep")(training.sweep)
+# These two explain an unknown option themselves: most are settings typed with dashes.
+app.command("train", context_settings={"ignore_unknown_options": True})(training.train)
+app.command("sweep", context_settings={"ignore_unknown_options": True})(training.sweep)
 app.command("eval")(inspecting.evaluate)
 app.command("assess")(inspecting.assess)
 app.command("compare")(inspecting.compare)

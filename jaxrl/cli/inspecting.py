@@ -25,7 +25,11 @@ def evaluate(
     member: Member = None,
     json: Json = False,
 ) -> None:
-    """Score a run's policy on fresh episodes. Overrides such as env.gravity=5 change the env."""
+    """Score a run's policy on fresh episodes, in its env or a changed one.
+
+    \b
+    jaxrl eval runs/a env.gravity=5 --episodes 256 --json
+    """
     with working():
         from jaxrl.runs import config, language_runs, loading, scoring
 
@@ -163,7 +167,12 @@ def plot(
     axis: Annotated[list[str] | None, typer.Option(help="A swept setting to show.")] = None,
     out: Annotated[Path | None, typer.Option(help="By default <first folder>/<kind>.png.")] = None,
 ) -> None:
-    """Draw learning curves with bands over seeds, or a sweep's returns by setting."""
+    """Draw learning curves with bands over seeds, or a sweep's returns by setting.
+
+    \b
+    jaxrl plot runs/a runs/b --metric eval_return
+    jaxrl plot runs/s --kind heatmap
+    """
     out = out or folders[0] / f"{kind}.png"
     with working():
         from jaxrl.runs import plotting
@@ -182,7 +191,11 @@ def render(
     best: Best = False,
     member: Member = None,
 ) -> None:
-    """Write one episode of a run's policy as a GIF, or as a web page for Brax."""
+    """Write one episode of a run's policy as a GIF, or as a web page for Brax.
+
+    \b
+    jaxrl render runs/a --out pole.gif
+    """
     with working():
         from jaxrl.runs import config, loading, rendering
 
@@ -205,6 +218,9 @@ def export(
     """Write a run's greedy policy, with its normaliser and memory, as StableHLO and ONNX.
 
     A language model is written as Hugging Face weights and, if it has one, as a PEFT adapter.
+
+    \b
+    jaxrl export runs/a --best --format onnx
     """
     with working():
         from jaxrl.runs import config, exporting, language_runs, loading
@@ -234,7 +250,12 @@ def list_names(
     ] = None,
     json: Json = False,
 ) -> None:
-    """List the learners, objectives, agents, envs and presets, or the settings of one."""
+    """List the learners, objectives, agents, envs and presets, or the settings of one.
+
+    \b
+    jaxrl list ppo
+    jaxrl list cluster/deeprm
+    """
     with working():
         from jaxrl.runs import resolve
         from jaxrl.runs.member import show

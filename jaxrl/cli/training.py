@@ -50,6 +50,12 @@ ProcessId = Annotated[int | None, typer.Option(min=0, help="With --coordinator: 
 def _split_request(words: list[str] | None, **flags: Any) -> tuple[str | None, list[str]]:
     """The env, if one is named, and the overrides, with the flags that were given among them."""
     words = list(words or [])
+    if unknown := [word.partition("=")[0] for word in words if word.startswith("--")]:
+        setting = unknown[0].lstrip("-").replace("-", "_")
+        raise UsageError(
+            f"There is no option {unknown[0]}; --help lists them. If it is a setting, write "
+            f"{setting}=VALUE."
+        )
     env = words.pop(0) if words and "=" not in words[0] else None
     if env is not None and any(word.startswith("env=") for word in words):
         raise UsageError("env is given twice. Keep one.")

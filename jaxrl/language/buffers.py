@@ -12,6 +12,8 @@ from jax import Array
 from jaxrl.core.settings import Count, Range, Whole, checked
 from jaxrl.language.episodes import Episode, Group
 
+__all__ = ["priority", "queue"]
+
 
 class Waiting(NamedTuple):
     group: Group

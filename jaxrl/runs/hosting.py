@@ -22,6 +22,8 @@ from jaxrl.runs.resolve import resolve
 
 # A resumed run may give these anew; left out, they keep their stored values.
 _MAY_CHANGE = ("eval_every", "checkpoint_every", "log_every", "keep_checkpoints", "devices")
+# Files may have moved, because their checksum is compared.
+_CHECKSUMS = {"data": "data_checksum", "env.trace": "env.jobs_checksum", "tasks": "checksum"}
 
 
 class Interrupted(KeyboardInterrupt):
@@ -67,6 +69,9 @@ def _continued(path: Path, stored: Config, config: Config, layers: list[Config])
         horizon = stored.get("anneal_steps") or (stored.get("steps") if grown else None)
         config["anneal_steps"] = stored["anneal_steps"] = horizon
     for name in stored | config:
+        is_new_default = name.startswith("env.") and name not in stored and name not in asked
+        if is_new_default or stored.get(_CHECKSUMS.get(name, "")) is not None:
+            continue
         before, now = storable(stored.get(name)), storable(config.get(name))
         grows = name == "steps" and all(type(x) in (int, float) for x in (before, now))
         if before != now and name == "env.jobs_checksum":

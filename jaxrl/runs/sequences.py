@@ -25,7 +25,7 @@ from jaxrl.learners import Learner
 from jaxrl.runs import build, folder, hosts, stages
 from jaxrl.runs.checkpoints import Checkpoints
 from jaxrl.runs.config import Config, flatten, section, storable, whole_paths
-from jaxrl.runs.options import OPTIONS, Options
+from jaxrl.runs.options import Options
 from jaxrl.runs.program import episodes_key
 from jaxrl.runs.resolve import is_sweep, override, resolve
 from jaxrl.runs.stages import Run
@@ -38,8 +38,7 @@ SEQUENCES: dict[str, Callable[..., Tasks]] = {"cartpoles": continual.cartpoles} 
     f"cheetahs/{kind}": functools.partial(continual.cheetahs, kind)
     for kind in ("forgetting", "transfer", "distraction", "composability")
 }
-_SHAPING = ("sequence", "method", "env")
-_OWN = (*_SHAPING, "baseline", "order")
+_OWN = ("sequence", "method", "env", "baseline", "order")
 
 
 def _built(config: Config, setting: str, known: Mapping[str, Callable[..., Any]]) -> Any:
@@ -99,29 +98,21 @@ class TaskCourse(stages.Course):
         self.method.check(self._first, len(self.tasks))
 
     def check(self, stored: Config | None) -> None:
-        # The first stage would refuse these too, but only once the folder's config was replaced.
-        before, now = self._fixed(stored or self.config), self._fixed(self.config)
-        for name in before | now:
-            if (old := before.get(name)) != (new := now.get(name)):
-                raise UsageError(f"This folder has {name}={old}, not {new}. Name a new one.")
+        for name in (stored or self.config).keys() | self.config.keys():
+            before, now = (storable((x or self.config).get(name)) for x in (stored, self.config))
+            if name.partition(".")[0] in ("method", "sequence") and before != now:
+                raise UsageError(f"This folder has {name}={before}, not {now}. Name a new one.")
         if self.config.get("baseline") is not None:
             self._check_baseline(Path(str(self.config["baseline"])))
         if self.tasks.score is not None:  # only episodes show which figures there are
             self._untrained()
 
-    def _fixed(self, config: Config) -> Config:
-        """The settings that cannot change once the first task has begun."""
-        own = {k: v for k, v in config.items() if k.partition(".")[0] in _SHAPING}
-        first = resolve(self._request(stages.Course(config), 0))
-        free = {"steps", "data", *OPTIONS} - {"seed"}
-        return storable(own | {k: v for k, v in first.items() if k not in free})
-
-    def _request(self, course: stages.Course, task: int) -> list[Config]:
-        return [*course.asked(f"task_{task + 1}", but=_OWN), {"env": self.tasks.envs[task]}]
+    def _request(self, task: int) -> list[Config]:
+        return [*self.asked(f"task_{task + 1}", but=_OWN), {"env": self.tasks.envs[task]}]
 
     def layers(self, stage: str, done: dict[str, Run] | None) -> list[Config]:
         task, share = self._stages[stage]
-        asked = self._request(self, task)
+        asked = self._request(task)
         if share < 1:
             asked.append({"steps": part(coerce("steps", resolve(asked)["steps"], Count), share)})
         if done is None:
@@ -180,7 +171,7 @@ class TaskCourse(stages.Course):
                 f"baseline={path} must be a finished run with method=scratch, of the same tasks "
                 "and scored in the same way."
             )
-        steps = [resolve(self._request(self, task))["steps"] for task in range(len(theirs))]
+        steps = [resolve(self._request(task))["steps"] for task in range(len(theirs))]
         if steps != [x["steps"] for x in theirs]:
             logging.getLogger("jaxrl").warning(
                 "baseline=%s trained for other steps, so forward_transfer will be unfair.", path

@@ -101,11 +101,18 @@ def train(
     _check(configs)
     with folder.claimed(out, course.config) as path:
         _require_same_past(path, configs)
-        course.check(folder.stored_config(path) if any(path.glob("*/checkpoints")) else None)
+        begun = [name for name in course.names if (path / name / "checkpoints").is_dir()]
+        course.check(folder.stored_config(path) if begun else None)
+        before = (path / "config.yaml").read_bytes() if begun else b""
         folder.replace_file(path / "config.yaml", to_yaml(course.config))
         done: dict[str, Run] = {}
         for name in course.names:
-            result = done[name] = train_one(course.layers(name, done), path / name)
+            try:
+                result = done[name] = train_one(course.layers(name, done), path / name)
+            except UsageError:
+                if name in begun:  # it has refused the request, so the folder keeps the old one
+                    folder.replace_file(path / "config.yaml", before)
+                raise
             if result.summary["diverged_at"]:
                 break
         else:

@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+from jaxrl.cli.app import app
+
 
 def test_a_stored_config_reruns_the_experiment(jaxrl, finished, tmp_path):
     code, output, progress = jaxrl("train", finished.folder / "config.yaml", "--json")
@@ -30,6 +32,13 @@ def test_help_does_not_import_jax():
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
 
 
+def test_help_has_an_example_of_each_command(jaxrl):
+    overview = jaxrl("--help")[1]
+    for command in app.registered_commands:
+        assert f"\n    jaxrl {command.name} " in overview
+        assert f"\n  jaxrl {command.name} " in jaxrl(command.name, "--help")[1]
+
+
 MISTAKES = {
     "train pppo CartPole-v1": "Did you mean 'ppo'",
     "train ppo Cartpole": "Did you mean 'CartPole-v1'",
@@ -49,6 +58,11 @@ MISTAKES = {
     "train ppo CartPole-v1 --seed -1": "seed=-1 is out of range",
     "train missing.yaml": "Cannot read missing.yaml",
     "eval nowhere": "nowhere is not a run",
+    "train ppo CartPole-v1 --learning-rate 0.1": "write learning_rate=VALUE",
+    "plot nowhere": "nowhere is not a run",
+    "train dqn Pendulum-v1": "Use ",
+    "train bc CartPole-v1": "data=",
+    "schedule missing.swf": "missing.swf",
     "list sacc": "Did you mean 'sac'",
 }
 

@@ -82,7 +82,7 @@ def test_a_scratch_run_is_the_baseline_of_forward_transfer(tmp_path):
         run(tmp_path / "other", sequence=tasks[::-1], baseline=tmp_path / "scratch")
 
     stored = (tmp_path / "scratch/config.yaml").read_text()
-    with pytest.raises(UsageError, match=r"hidden=\[16\], not \[8\]"):
+    with pytest.raises(UsageError, match=r"hidden=\[16\], not hidden=\[8\]"):
         run(tmp_path / "scratch", method="scratch", hidden=[8], **options)
     assert (tmp_path / "scratch/config.yaml").read_text() == stored
     again = jaxrl.run(tmp_path / "keep/config.yaml", out=tmp_path / "keep", progress=False)
