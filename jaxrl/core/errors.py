@@ -37,6 +37,4 @@ def import_extra(module: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise UsageError(
-            f"This needs {error.name}. In jaxrl's folder, run: pip install '.[{extra}]'"
-        ) from error
+        raise UsageError(f"This needs {error.name}: pip install 'jaxrl[{extra}]'") from error

@@ -1,0 +1,66 @@
+"""Store a small run of each kind, for every later version to load and resume.
+
+Run this once for each new format number. What is stored already is never written again.
+"""
+
+import contextlib
+import json
+import shutil
+from pathlib import Path
+from typing import Any
+
+import jaxrl
+from jaxrl.runs.checkpoints import Checkpoints
+from jaxrl.runs.config import FORMAT
+from tests.language import tiny
+
+STORED = Path(__file__).parents[1] / "tests" / "promises" / "stored"
+HERE = "/stored"  # stands for the folder, in the paths that configs hold
+
+_SMALL = {"preset": False, "hidden": [4], "eval_episodes": 4, "eval_every": 64, "log_every": 32}
+_POLE = _SMALL | {"env": {"name": "CartPole-v1", "max_steps": 40}, "steps": 64}
+_SWING = _POLE | {"env": {"name": "Pendulum-v1", "max_steps": 8}}
+_PPO = {"learner": "ppo", "num_envs": 2, "rollout_length": 8, "num_minibatches": 2}
+_REPLAY = {"batch_size": 4, "buffer_size": 128, "warmup_steps": 8}
+_TASKS = [{"name": "Pendulum-v1", "max_steps": 8, "g": g} for g in (5.0, 20.0)]
+_LANGUAGE = {"model": "model", "tasks": "tasks.jsonl", "reward": "tests.language.tiny:accuracy"}
+RUNS: dict[str, dict[str, Any]] = {
+    "on_policy": _SWING | _PPO | {"normalize_obs": True},
+    "off_policy": _SWING | _REPLAY | {"learner": "sac"},
+    "offline": _SWING | {"learner": "bc", "data": "data-v0", "batch_size": 4},
+    "population": _POLE | {"learner": "es", "population": 4, "num_envs": 4, "steps": 320},
+    "sequence": _SMALL | _PPO | {"sequence": _TASKS, "method": "ewc", "steps": 64},
+    "design": {"learner": "tests.teaching.plants:tree"},
+    "language": _LANGUAGE
+    | {"learner": "grpo", "iterations": 2, "lora_rank": 2, "learning_rate": 0.01}
+    | {"num_envs": 8, "group_size": 4, "rollout_length": 2},
+}
+
+
+def store(folder: Path) -> None:
+    folder.mkdir(parents=True)
+    with contextlib.chdir(folder):
+        jaxrl.runs.collect("random", env=_SWING["env"], episodes=3, out="data-v0")
+        Path("tasks.jsonl").write_text("\n".join(map(json.dumps, tiny.rows(answer="xY"))))
+        shutil.copytree(tiny.folder(), "model")
+        for name, settings in RUNS.items():
+            jaxrl.run(**settings, out=name)
+        jaxrl.sweep(**RUNS["on_policy"], over={"learning_rate": [1e-3, 1e-1]}, out="sweep")
+    _trim(folder)
+
+
+def _trim(folder: Path) -> None:
+    """Keep the newest checkpoints, and nothing that names this machine or is only a picture."""
+    for path in [folder / "model", *folder.rglob("tensorboard"), *folder.rglob("assessment")]:
+        shutil.rmtree(path)
+    for path in [*folder.rglob(".lock"), *folder.rglob("*.png")]:
+        path.unlink()
+    for parent in {path.parents[1] for path in folder.rglob("_CHECKPOINT_METADATA")}:
+        for steps in Checkpoints(parent).steps()[1:]:
+            shutil.rmtree(parent / str(steps))
+    for path in [*folder.rglob("config.yaml"), *folder.rglob("samples.jsonl")]:
+        path.write_text(path.read_text().replace(str(folder), HERE))
+
+
+if __name__ == "__main__":
+    store(STORED.resolve() / f"format-{FORMAT}")
