@@ -56,11 +56,11 @@ def test_a_wheel_with_the_oldest_jax_and_no_extras(run, tmp_path):
     assert_whole_and_learns(run, tmp_path)
     assert float(run("python", "-c", examples(ROOT / "README.md")).stdout) > 400
 
-    export = "jaxrl", "export", "trained", "--out", "policy.onnx"
+    export = "jaxrl", "export", "trained", "--format", "onnx"
     assert "pip install 'jaxrl[onnx]'" in run(*export, code=2).stderr
     run("pip", "install", "jaxrl[onnx]")
     run(*export)
-    assert (tmp_path / "policy.onnx").exists()
+    assert list(tmp_path.glob("trained/export/*.onnx"))
 
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a clone")

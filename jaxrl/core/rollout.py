@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.sharding import Mesh
 
-from jaxrl.core import feedback, sharding, trees
+from jaxrl.core import feedback, sharding, trees, tuning
 from jaxrl.core.agent import Named
 from jaxrl.core.batching import any_in_batch
 from jaxrl.core.env import Env, Step, reset_env, step_env
@@ -125,7 +125,7 @@ def _scan_envs(
     mesh: Mesh | None, one_step: Callable[..., Any], now: PyTree, keys: tuple[Array, Array]
 ) -> tuple[PyTree, Trajectory]:
     """Each env has keys of its own, so the result does not depend on the number of devices."""
-    scan = functools.partial(jax.lax.scan, one_step)
+    scan = functools.partial(jax.lax.scan, one_step, unroll=tuning.for_this_device().unroll)
     return sharding.on_each_device(mesh, scan, (0, 1), (0, 1))(now, keys)
 
 

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
 
-from jaxrl.core import sharding
+from jaxrl.core import sharding, tuning
 from jaxrl.core.errors import UsageError
 from jaxrl.core.memory import total_memory
 from jaxrl.core.struct import PyTree
@@ -31,9 +31,7 @@ def count_devices(asked: int | str | None, *, usual: int) -> int:
 
 def memory_per_device() -> int:
     """The bytes that a program should plan to use on each device."""
-    # On a CPU, a checkpoint holds further copies of the state in that same memory.
-    share = 0.25 / jax.local_device_count() if jax.default_backend() == "cpu" else 0.8
-    return int(share * total_memory())
+    return int(tuning.for_this_device().memory_share * total_memory())
 
 
 @dataclasses.dataclass(frozen=True)

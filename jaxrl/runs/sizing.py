@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import jax
 
+from jaxrl.core import tuning
 from jaxrl.core.errors import UsageError
 from jaxrl.core.memory import total_memory
 from jaxrl.runs import build, hosts
@@ -20,8 +21,6 @@ from jaxrl.runs.simulator_program import program_for
 _WORTHWHILE_GAIN = 1.1
 _FEWEST_ITERATIONS = 20  # a batch that leaves fewer is fast, but learns little
 _TIMING_SECONDS = 0.5
-# On a CPU, more members than this fall out of a core's cache and gain nothing.
-_MOST_MEMBERS_PER_CORE = 8
 _log = logging.getLogger("jaxrl")
 
 
@@ -77,9 +76,8 @@ def _fits(program: Program) -> bool:
 
 def even_layout(members: int, devices: int, most: int | None) -> Layout:
     """Split members into batches of one width, at most `most` where the devices allow."""
-    if most is None and jax.default_backend() == "cpu":
-        most = _MOST_MEMBERS_PER_CORE * devices
-    most = most or math.ceil(members / devices) * devices
+    each = tuning.for_this_device().members_per_device or math.ceil(members / devices)
+    most = most or each * devices
     if jax.process_count() == 1:
         devices = min(devices, members, most)
     batches = math.ceil(members / max(most // devices * devices, devices))

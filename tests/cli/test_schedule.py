@@ -43,6 +43,7 @@ def test_figures_times_and_plots_of_a_trace(jaxrl):
     assert "replace the trace" in jaxrl("schedule", "o/schedule.csv", *ON_FOUR[2:], "--out=o")[2]
 
 
+@pytest.mark.slow
 def test_the_command_with_its_own_compiler_flags_agrees_with_the_function():
     request = ["schedule", "cluster/trace", "--count", "500", "--policy", "f1", "--json"]
     unset = {name: value for name, value in os.environ.items() if name != "XLA_FLAGS"}
@@ -71,6 +72,7 @@ def test_a_run_brings_its_rules_to_another_trace_and_overflows_are_shown(jaxrl):
     assert "trained on cluster/trace" in jaxrl("schedule", "cluster/metric", "--policy=r")[2]
 
 
+@pytest.mark.slow
 def test_a_run_does_not_resume_on_changed_jobs(jaxrl):
     settings = "env.trace=jobs.csv env.processors=4 env.count=3 steps=1 num_envs=2 population=2"
     assert jaxrl("train", "es", "cluster/trace", *settings.split(), "--out=r")[0] == 0

@@ -61,6 +61,7 @@ def test_every_env_keeps_to_the_protocol(name):
     assert jaxrl.check_env(jaxrl.make(name), steps=20 if name in BRAX else None) is None
 
 
+@pytest.mark.slow
 def test_brax_draws_a_fresh_start_for_each_episode(key):
     env = jaxrl.make("brax/inverted_pendulum", max_steps=2)
 
@@ -111,7 +112,7 @@ def test_a_factory_gets_its_settings():
         ("cluster/deeprm", {"load": 70}, "load=70 is out of range"),
         ("no.such:env", {}, "PYTHONPATH"),
         ("tests.probes:Wlk", {}, "Did you mean 'Walk'"),
-        ("tests.probes:always", {"action": 1}, "must give a jaxrl.Env"),
+        ("tests.probes:always", {"action": 1}, "not a jaxrl.Env"),
         ("os:getcwd", {}, "standard library"),
     ],
 )

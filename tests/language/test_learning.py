@@ -49,6 +49,7 @@ def test_sft_of_all_weights_learns_the_answers_and_when_to_stop(teacher):
     assert not teacher.variables.frozen
 
 
+@pytest.mark.slow
 def test_dpo_learns_the_preference():
     pairs = examples(chosen=["xx", "yy"], rejected=["yy", "x"])
     settings = {"num_envs": 4, "iterations": 20, "lora_rank": 4, "learning_rate": 0.01}
@@ -72,6 +73,7 @@ def test_grpo_learns_and_leaves_the_base_alone():
     )
 
 
+@pytest.mark.slow
 def test_distillation_learns_what_no_reward_pays_for(teacher):
     unpaid = tiny.letters(
         lambda reply: {"accuracy": tiny.accuracy(reply), "back": -tiny.accuracy(reply)}
@@ -83,6 +85,7 @@ def test_distillation_learns_what_no_reward_pays_for(teacher):
     assert np.median([metrics["accuracy"][-5:].mean() for metrics in runs]) > 0.7
 
 
+@pytest.mark.slow
 def test_a_multi_turn_task_is_learned_from_the_models_tokens_alone(key):
     tasks = language.TaskSet(language.numbered_tasks(2), env=tiny.Echo())
     settings = SIZES | {"rollout_length": 24, "reply_length": 1, "learning_rate": 0.005}
@@ -166,11 +169,13 @@ def test_staleness(settings, ages):
     assert ((metrics["approx_kl"] > 1e-8) == (np.array(ages) > 0)).all()
 
 
+@pytest.mark.slow
 def test_rescoring_makes_the_ratio_1_in_bfloat16_too():
     learner = language.grpo(tiny.model(dtype="bfloat16"), tiny.letters(), rescore=True, **FEW)
     assert np.abs(trained(learner)[1]["log_ratio"]).max() < 1e-6
 
 
+@pytest.mark.slow
 def test_dynamic_sampling_and_experts_fill_the_batch():
     rows = [{"prompt": "a", "answer": varied} for varied in (0, 0, 1)]
     tasks = language.TaskSet(

@@ -113,6 +113,7 @@ def test_what_one_run_collects_another_learns_from(base, tmp_path):
         language.read_experience(experience)
 
 
+@pytest.mark.slow
 def test_stages_hand_on_their_weights(base, tmp_path):
     (tmp_path / "both.yaml").write_text(f"""
 model: {base["model"]}

@@ -61,6 +61,7 @@ def test_ranks_are_centred_share_ties_and_put_nan_last(key):
     close(ranked["advantage"], [[0.125, -0.5, 0.5, 0.125, -0.25]])
 
 
+@pytest.mark.slow
 def test_a_network_learns_and_resumes_exactly(tmp_path):
     settings = {"steps": 1280, "num_envs": 32, "hidden": [], "normalize_obs": True}
     settings |= {"log_every": 64, "checkpoint_every": 320, "progress": False}

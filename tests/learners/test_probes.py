@@ -32,7 +32,7 @@ VALUED = {
 }
 
 
-@pytest.mark.parametrize("name", quick_only(VALUED, "ppo", "dqn"))
+@pytest.mark.parametrize("name", quick_only(VALUED, "ppo"))
 def test_values_around_a_time_limit(name, key):
     settings, network, output = VALUED[name]
 

@@ -107,6 +107,7 @@ def test_pairs_put_the_better_episode_first_and_drop_ties():
     assert batch.keep.tolist() == [1, 1, 1, 1, 0, 0]
 
 
+@pytest.mark.slow
 def test_more_rounds_fill_the_batch_and_leave_the_logged_return_unbiased(key):
     def metrics(rounds):
         sizes = {"steps": 100 * 16, "num_envs": 16, "group_size": 2, "hidden": ()}

@@ -17,7 +17,7 @@ def knowing(inputs):
     return {"dist": Categorical(5.0 * (jnp.arange(2) == inputs["obs"]))}
 
 
-QUICK = "dapo", "gspo", "cispo", "remax", "ppo", "dpo", "jsd", "clip_v"
+QUICK = "dapo", "gspo", "ppo", "dpo"
 TEACHER = jaxrl.Policy(agents.acting(agents.stateless(knowing), Combination.action_space))
 
 
@@ -39,6 +39,7 @@ def test_it_learns_a_combination(name, key):
     assert accuracy[:, -20:].mean(1).min() > 0.85
 
 
+@pytest.mark.slow
 def test_an_expert_teaches_what_the_rewards_do_not(key):
     contrary = agents.stateless(lambda inputs: {"action": 1 - inputs["obs"]})
     objective = recipes.mix(jaxrl.record(Combination(), contrary, key, steps=5), peak=0.95)

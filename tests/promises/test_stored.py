@@ -40,7 +40,7 @@ def test_a_run_earns_what_it_earned(name, stored, command):  # noqa: F811
     assert json.loads(output)["mean_return"] == pytest.approx(earned, rel=1e-4)
 
 
-@pytest.mark.parametrize("name", quick_only([*LOOPS, "sweep", "language"], *LOOPS, "sweep"))
+@pytest.mark.parametrize("name", quick_only([*LOOPS, "sweep", "language"], *LOOPS))
 def test_training_goes_on_from_the_checkpoint(name, stored):
     folder, train = stored / name, jaxrl.sweep if name == "sweep" else jaxrl.run
     rows, begun = read_rows(folder / "metrics.csv"), []

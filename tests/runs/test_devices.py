@@ -40,6 +40,7 @@ def test_envs_across_devices_give_the_same_update(name, key):
     assert_close(*jax.device_get((alone[1], spread[1])))
 
 
+@pytest.mark.slow
 def test_a_run_saved_on_four_devices_continues_on_one(finished, tmp_path):
     with pytest.raises(MemoryError):
         small_run(tmp_path, devices=4, callbacks=[AtStep(768, crash)])

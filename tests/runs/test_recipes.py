@@ -16,6 +16,7 @@ GROUPS = QUIET | {"steps": 1600, "hidden": [], "normalize_obs": True, "learning_
 REPLAY = {"warmup_steps": 32, "batch_size": 4, "buffer_size": 256, "updates_per_step": 0.125}
 
 
+@pytest.mark.slow
 def test_an_objectives_settings_are_swept_stored_and_not_needed_to_load(tmp_path):
     over = {"objective.kl_weight": [0.0, 100.0]}
     swept = jaxrl.sweep("grpo", BANDIT, over, objective="rloo", out=tmp_path, **GROUPS)
@@ -69,6 +70,7 @@ def test_a_teacher_from_another_env_is_refused(finished, tmp_path):
         jaxrl.run("grpo", "tests.probes:Recall", objective=objective, out=tmp_path)
 
 
+@pytest.mark.slow
 def test_a_run_in_which_nothing_counts_says_so(tmp_path, caplog):
     settings = GROUPS | {"steps": 64, "rollout_length": 2}
     jaxrl.run("grpo", "tests.probes:Walk", objective="dapo", out=tmp_path, **settings)

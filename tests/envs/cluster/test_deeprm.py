@@ -123,6 +123,7 @@ def test_impossible_jobs_are_refused(jobs, message):
         DeepRM().reset_to(*jobs)
 
 
+@pytest.mark.slow
 def test_a_stream_is_a_long_episode_of_the_same_jobs():
     stream = DeepRM(ticks=None, load=1.4, backlog=5, drop_penalty=7.0, book_ahead=False)
     sjf, ticks = heuristics(stream)["sjf"], 400

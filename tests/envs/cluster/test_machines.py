@@ -171,6 +171,7 @@ def test_workloads_have_the_stated_distributions():
     close(np.bincount(cells.sum(2).max(1).ravel())[3:] / 20_000, [0.2, 0.4, 0.4], 0.02)
 
 
+@pytest.mark.slow
 def test_heuristics_schedule_alike_in_one_step_or_two():
     flat = Metric(n_machines=3)
     for name in ("round_robin", "random"):

@@ -122,6 +122,7 @@ def test_a_queue_grows_for_priorities_and_is_counted_for_other_policies():
     assert (schedule.wait >= 0).all()
 
 
+@pytest.mark.slow
 def test_tables_that_grow_and_shrink_midway_change_no_start():
     """Bursts of 300 small jobs, with quiet spells between them."""
     rng, job = np.random.default_rng(0), np.arange(4000)
