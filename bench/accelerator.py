@@ -32,7 +32,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rejax", type=Path, help="such as .venv-rejax/bin/python; not on a TPU")
     parser.add_argument(
-        "--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="or a folder"
+        "--model",
+        default="HuggingFaceTB/SmolLM2-135M-Instruct",
+        help="or, with no network, a folder",
     )
     parser.add_argument("--repeats", type=int, default=1)
     parser.add_argument("--out", type=Path, default=Path("runs/bench"))

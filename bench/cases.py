@@ -11,8 +11,10 @@ EVAL_EPISODES, WIDTH = 128, 64
 _PPO = {"learner": "ppo", "env": "CartPole-v1", "num_epochs": 4, "learning_rate": 5e-4}
 _NARROW = _PPO | {"num_envs": 4, "rollout_length": 128, "num_minibatches": 4}
 _WIDE = _PPO | {"num_envs": 64, "rollout_length": 64, "num_minibatches": 8}
-_REPLAY = {"num_envs": 1, "buffer_size": 100_000, "warmup_steps": 256, "learning_rate": 1e-3}
+# Rejax's sampling visits every slot of its replay, so this one is no larger than a run needs.
+_REPLAY = {"num_envs": 1, "buffer_size": 12_000, "warmup_steps": 256, "learning_rate": 1e-3}
 _PENDULUM = _REPLAY | {"env": "Pendulum-v1", "steps": 8_000, "batch_size": 256}
+_DQN = _REPLAY | {"learner": "dqn", "env": "CartPole-v1", "steps": 12_000, "batch_size": 128}
 
 CASES: dict[str, Case] = {
     "PPO, CartPole, 4 envs × 128 steps": _NARROW | {"steps": 2**19},
@@ -24,8 +26,8 @@ CASES: dict[str, Case] = {
     "PPO, CartPole, 16 learning rates": _WIDE | {"steps": 2**17, "runs": 16, "vary": "rate"},
     "SAC, Pendulum, batch 256": _PENDULUM | {"learner": "sac"},
     "TD3, Pendulum, batch 256": _PENDULUM | {"learner": "td3"},
-    "DQN, CartPole, batch 128": _REPLAY
-    | {"learner": "dqn", "env": "CartPole-v1", "steps": 12_000, "batch_size": 128},
+    "DQN, CartPole, batch 128": _DQN,
+    "DQN, with a replay of 100,000": _DQN | {"buffer_size": 100_000},
 }
 # Rejax has no cluster simulator, so jaxrl runs that alone.
 ACCELERATOR_CASES: dict[str, Case] = {

@@ -1,10 +1,11 @@
 """Seconds from launching Python to a policy that solves the task, on each side's shipped settings.
 
-Each side evaluates 128 episodes after every tenth of its budget, and stops at the first success.
-Nothing is cached. Rejax's settings are those in its repository's configs/gymnax.
+Each side plays 128 greedy episodes after every tenth of its budget, and stops at the first success.
+No program is cached. Rejax's settings are those in its repository's configs/gymnax.
 """
 
 import argparse
+import compileall
 import math
 import os
 import statistics
@@ -12,12 +13,13 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 from typing import Any
 
 import peers
 
 SOLVED = {"CartPole-v1": 475, "Pendulum-v1": -200}
-JAXRL = {"CartPole-v1": ["ppo"], "Pendulum-v1": ["ppo", "sac"]}
+JAXRL = {"CartPole-v1": ["ppo"], "Pendulum-v1": ["ppo", "sac", "td3"]}
 _PPO = (
     "num_envs",
     "num_epochs",
@@ -39,8 +41,26 @@ REJAX: dict[str, dict[str, dict[str, Any]]] = {
         | {"num_steps": 100, **_SWISH},
         "sac": {"buffer_size": 10_000, "fill_buffer": 256, "batch_size": 256, "polyak": 0.98}
         | {"learning_rate": 0.01, "total_timesteps": 10_000, **_SWISH},
+        "td3": {"buffer_size": 10_000, "fill_buffer": 1000, "batch_size": 100, "polyak": 0.95}
+        | {"learning_rate": 1e-3, "total_timesteps": 10_000, "max_grad_norm": 100}
+        | {"exploration_noise": 0.3, "normalize_observations": True},
     },
 }
+
+
+def greedy_rejax(built: Any, state: Any) -> Any:
+    """Rejax's own `make_act` samples, where jaxrl's evaluation does not."""
+    import jax.numpy as jnp
+
+    def act(obs: Any, _: Any) -> Any:
+        if built.normalize_observations:
+            obs = built.normalize_obs(state.obs_rms_state, obs)
+        actor = built.actor.bind(state.actor_ts.params)
+        mode = jnp.squeeze(actor._action_dist(obs[None]).mode())
+        return actor.action_loc + actor.action_scale * jnp.tanh(mode) if is_squashed else mode
+
+    is_squashed = hasattr(built.actor, "action_scale")
+    return act if hasattr(built.actor, "_action_dist") else built.make_act(state)
 
 
 def train(side: str, learner: str, env: str, seed: int) -> None:
@@ -64,13 +84,16 @@ def train(side: str, learner: str, env: str, seed: int) -> None:
         jaxrl.run(learner, env, seed=seed, eval_every=every, callbacks=[Judge()], progress=False)
     else:
         import rejax
+        from rejax.evaluate import evaluate as play
 
         settings = REJAX[env][learner]
         every = {"eval_freq": settings["total_timesteps"] // 10, "skip_initial_evaluation": True}
         built = getattr(rejax, learner.upper()).create(env=env, **every, **settings)
 
-        def evaluate(*arguments: Any) -> None:
-            jax.debug.callback(judge, built.eval_callback(*arguments)[1].mean())
+        def evaluate(own: Any, state: Any, key: jax.Array) -> None:
+            limit = own.env_params.max_steps_in_episode
+            _, returns = play(greedy_rejax(own, state), key, own.env, own.env_params, 128, limit)
+            jax.debug.callback(judge, returns.mean())
 
         jax.block_until_ready(
             jax.jit(built.replace(eval_callback=evaluate).train)(jax.random.key(seed))
@@ -98,6 +121,7 @@ def main() -> None:
         train(*args.train[:3], int(args.train[3]))
 
     pythons = {"jaxrl": sys.executable, "rejax": peers.rejax()}
+    compileall.compile_dir(Path(__file__).parents[1] / "jaxrl", quiet=1)  # as pip does for Rejax
     print("| Task | jaxrl, s | Rejax, s | Sooner by |\n|---|---|---|---|")
     for env in SOLVED:
         times = {
@@ -116,7 +140,11 @@ def main() -> None:
             )
             for side in pythons
         )
-        cells = (f"{time:.1f} (`{learner}`)" for time, learner in (ours, theirs))
+        print(times, file=sys.stderr)
+        cells = (
+            f"{time:.1f} (`{learner}`)" if time < math.inf else "not solved"
+            for time, learner in (ours, theirs)
+        )
         print(f"| {env} |", *(f"{x} |" for x in cells), f"{theirs[0] / ours[0]:.2f}× |", flush=True)
 
 

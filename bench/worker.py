@@ -82,20 +82,24 @@ def jaxrl_side(case: Case) -> Side:
         return getattr(jaxrl, learner)(env, **settings | {"learning_rate": rate})
 
     def score(policy: jaxrl.Policy, key: jax.Array) -> jax.Array:
-        return jaxrl.evaluate(env, policy, key, EVAL_EPISODES, greedy=False).returns.mean()
+        greedy = learner in ("td3", "dqn")  # as Rejax acts
+        return jaxrl.evaluate(env, policy, key, EVAL_EPISODES, greedy=greedy).returns.mean()
 
     def sweep(seed: int) -> Result:
         own = {"seed": seed * case["runs"], "seeds": case["runs"]}
         if "vary" in case:
             own = {"seed": seed, "over": {"learning_rate": rates(case)}}
         given = {k: v for k, v in settings.items() if k not in own.get("over", ())}
+        given["devices"] = "all" if jax.default_backend() == "cpu" else 1  # one card, as for Rejax
         with tempfile.TemporaryDirectory() as out:
             forget_compiled(on_disk=True)
+            began = time.perf_counter()
             done = jaxrl.sweep(learner, env, out=out, preset=False, progress=False, **own, **given)
+            in_all = time.perf_counter() - began
             members = range(0, case["runs"], max(case["runs"] // 16, 1))
             scores = [score(done.policy(n), jax.random.key(n)) for n in members]
         times = {"seconds": done.summary["train_seconds"], "return": float(np.mean(scores))}
-        return times | {"compile_seconds": done.summary["compile_seconds"]}
+        return times | {"compile_seconds": done.summary["compile_seconds"], "with_files": in_all}
 
     inputs = sum(x.size for x in jax.tree.leaves(env.observation_space.zeros()))
     actions = getattr(env.action_space, "n", None) or env.action_space.zeros().size
