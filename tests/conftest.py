@@ -30,7 +30,7 @@ def reference():
 @pytest.fixture(scope="session")
 def data():
     """Gives a folder of real data, which is not the project's to ship."""
-    root = Path(__file__).parents[1] / os.environ.get("JAXRL_TEST_DATA", "../shared/data")
+    root = Path(__file__).parents[1] / os.environ.get("JAXRL_TEST_DATA", "data")
 
     def folder(name):
         if not (root / name).is_dir():

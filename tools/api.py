@@ -6,6 +6,7 @@ import importlib
 import inspect
 import json
 import sys
+import typing
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,12 +14,13 @@ from typing import Any
 import typer
 
 from jaxrl.cli.app import app
-from jaxrl.envs import registry
-from jaxrl.runs import resolve
+from jaxrl.cli.training import Tracker
+from jaxrl.envs import cluster, registry
+from jaxrl.runs import exporting, language_build, plotting, resolve, sequences
 
 SNAPSHOT = Path(__file__).parents[1] / "tests" / "promises" / "api.json"
 # An entry's words are its parameters, members or flags. `name=` is optional, and those before `*`
-# may be given by position.
+# may be given by position; those before `/` must be.
 Snapshot = dict[str, str]
 
 # The methods and properties that users call or override. The others serve jaxrl's own modules.
@@ -30,6 +32,7 @@ _MEMBERS = {
     "Callback": "start log finish close",
     "Categorical": "log_probs probs",
     "Dataset": "steps episodes truncated lengths returns sample",
+    "Cells": "render",
     "DeepRM": "reset_to render schedule",
     "Design": "env_for policy",
     "Distribution": "sample mode log_prob entropy to_action",
@@ -38,18 +41,31 @@ _MEMBERS = {
     "Learner": "init collect update step train policy across close iterations steps_per_iteration",
     "Member": "seed label",
     "Method": "check env learner measure remember network size",
+    "Metric": "render",
+    "Mixer": "equilibrium react references state_from",
     "Objective": "init prepare loss",
+    "Place": "task policy",
     "Policy": "initial_carry act step",
     "Reply": "whole",
     "Schedule": "wait slowdown figures",
     "Scores": "summary",
     "Selector": "init select feedback",
+    "SingleSlot": "render",
     "Space": "zeros sample contains",
     "Sweep": "policy",
     "Term": "replace",
     "TextEnv": "reset step tools step_group",
     "Trace": "of",
     "Trajectory": "done",
+}
+# jaxrl makes these, so their constructors may change. Users read these fields.
+FIELDS = {
+    "Dataset": "obs action reward terminated observation_space action_space",
+    "LearnerState": "clock key networks objective episodes memory",
+    "Member": "index config env folder settings",
+    "Place": "tasks phase networks latest critic kept",
+    "Skill": "name children",
+    "TraceReplay": "processors protocol backfill",
 }
 
 
@@ -69,11 +85,19 @@ def members(value: Any) -> dict[str, Any]:
     return {name: getattr(value, name) for name in names}
 
 
+def fields(value: Any) -> list[str]:
+    """Those that are promised, if the constructor is not."""
+    listed = FIELDS.get(value.__name__, "").split() if inspect.isclass(value) else []
+    return [name for name in listed if name in inspect.signature(value).parameters]
+
+
 def parameters(value: Any) -> list[inspect.Parameter] | None:
-    """None for a constant, a property, or a class whose constructor is not jaxrl's own."""
+    """None for a constant, a property, or a class whose constructor is not promised."""
     if inspect.isclass(value):
         own = [base for base in value.__mro__ if base.__module__.startswith("jaxrl")]
-        if not any({"__init__", "__new__"} & vars(base).keys() for base in own):
+        if value.__name__ in FIELDS or not any(
+            {"__init__", "__new__"} & vars(base).keys() for base in own
+        ):
             return None
     elif not (inspect.isroutine(value) or isinstance(value, functools.partial)):
         return None
@@ -81,13 +105,36 @@ def parameters(value: Any) -> list[inspect.Parameter] | None:
 
 
 def _words(value: Any) -> Iterator[str]:
-    positional = True
+    if inspect.isclass(value) and value.__name__ in FIELDS:
+        yield from _optional(fields(value))
+    positional, by_name = True, True
     for each in parameters(value) or ():
+        if not by_name and each.kind > each.POSITIONAL_ONLY:
+            yield "/"
+        by_name = each.kind > each.POSITIONAL_ONLY
         if positional and each.kind >= each.VAR_POSITIONAL:
             positional = False
             yield "*"
         stars = {each.VAR_POSITIONAL: "*", each.VAR_KEYWORD: "**"}.get(each.kind)
         yield f"{stars}any=" if stars else each.name + "=" * (each.default is not each.empty)
+    if not by_name:
+        yield "/"
+
+
+def _choices() -> dict[str, Any]:
+    """The built-in values of settings and flags, besides those of the catalogue."""
+    envs = [registry.make(name) for name in registry.CLUSTERS if name != "cluster/trace"]
+    envs.append(cluster.trace_replay(cluster.synthetic_trace(1024)))
+    return {f"language/{name}s": known for name, known in language_build.CHOICES.items()} | {
+        "heuristics": {
+            f"{type(x).__name__} {name}" for x in envs for name in cluster.heuristics(x)
+        },
+        "methods": sequences.METHODS,
+        "sequences": sequences.SEQUENCES,
+        "formats": exporting.FORMATS,
+        "plots": typing.get_args(plotting.Kind),
+        "logs": Tracker.__members__,
+    }
 
 
 def current() -> Snapshot:
@@ -102,10 +149,13 @@ def current() -> Snapshot:
         flags = [word for word in words if word.startswith("-")]
         found[f"jaxrl {name}".strip()] = [*(x for x in words if x not in flags), "*", *flags]
     catalogue = resolve.catalogue()
-    found |= {f"names of {kind}": _optional(names) for kind, names in catalogue.items()}
+    found |= {
+        f"names of {kind}": _optional(names) for kind, names in (catalogue | _choices()).items()
+    }
     own_envs = [name for name in [*registry.CLUSTERS, "mixer"] if name != "cluster/trace"]
     for name in (*catalogue["learners"], *own_envs):
         found[f"settings of {name}"] = _optional(resolve.defaults(name))
+    found["settings of brax"] = _optional(resolve.defaults("brax/inverted_pendulum"))
     found["settings of a sweep"] = _optional(resolve.SWEEP_OPTIONS)
     return {name: " ".join(words) for name, words in sorted(found.items())}
 
@@ -119,13 +169,15 @@ class _Call:
     by_position: list[str]
     names: set[str]
     required: set[str]
+    unnamed: set[str]
 
     @staticmethod
     def of(entry: str) -> "_Call":
-        words = entry.split()
+        unnamed = {word.rstrip("=") for word in entry.rpartition(" /")[0].split()}
+        words = [word for word in entry.split() if word != "/"]
         first = words[: words.index("*")] if "*" in words else words
         names = {word.rstrip("=") for word in words} - {"*"}
-        return _Call([word.rstrip("=") for word in first], names, names & set(words))
+        return _Call([word.rstrip("=") for word in first], names, names & set(words), unnamed)
 
 
 def breaks(promised: Snapshot, offered: Snapshot) -> list[str]:
@@ -135,6 +187,7 @@ def breaks(promised: Snapshot, offered: Snapshot) -> list[str]:
         old, new = _Call.of(promised[name]), _Call.of(offered[name])
         found += [f"{name} has lost {word}" for word in sorted(old.names - new.names)]
         found += [f"{name} now requires {word}" for word in sorted(new.required - old.required)]
+        found += [f"{name} no longer takes {x} by name" for x in sorted(new.unnamed - old.unnamed)]
         if new.by_position[: len(old.by_position)] != old.by_position:
             found.append(f"{name} takes its arguments in another order")
     return found

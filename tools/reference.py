@@ -40,6 +40,8 @@ def _call(name: str, value: Any) -> str:
         stars = {each.VAR_POSITIONAL: "*", each.VAR_KEYWORD: "**"}.get(each.kind, "")
         default = "" if each.default is each.empty else f"={_shown(each.default)}"
         words.append(stars + each.name + default)
+    if unnamed := sum(each.kind == each.POSITIONAL_ONLY for each in parameters):
+        words.insert(unnamed, "/")
     return f"{name}({', '.join(words)})"
 
 
@@ -62,6 +64,8 @@ def _entry(name: str, value: Any) -> str:
     parts = [f"**`{_call(name, value)}`**", *(() if is_constant else _paragraphs(value))]
     if is_constant:
         parts.append(f"A ready-made `{type(value).__name__}`.")
+    if fields := api.fields(value):
+        parts.append(f"jaxrl makes these. Read {', '.join(f'`{name}`' for name in fields)}.")
     for member, own in api.members(value).items():
         described = " ".join(x for x in _paragraphs(own) if not x.startswith("- "))
         parts.append(f"- `.{_call(member, own)}` {described}".strip())

@@ -30,10 +30,13 @@ RUNS: dict[str, dict[str, Any]] = {
     "offline": _SWING | {"learner": "bc", "data": "data-v0", "batch_size": 4},
     "population": _POLE | {"learner": "es", "population": 4, "num_envs": 4, "steps": 320},
     "sequence": _SMALL | _PPO | {"sequence": _TASKS, "method": "ewc", "steps": 64},
+    "stages": _SWING | _PPO | {"stages": {"light": {"env.g": 5.0}, "heavy": {"steps": 64}}},
     "design": {"learner": "tests.teaching.plants:tree"},
     "language": _LANGUAGE
     | {"learner": "grpo", "iterations": 2, "lora_rank": 2, "learning_rate": 0.01}
     | {"num_envs": 8, "group_size": 4, "rollout_length": 2},
+    "imitation": {"model": "model", "tasks": "tasks.jsonl"}
+    | {"learner": "sft", "iterations": 2, "lora_rank": 2, "num_envs": 2, "rollout_length": 4},
 }
 
 
@@ -45,6 +48,9 @@ def store(folder: Path) -> None:
         shutil.copytree(tiny.folder(), "model")
         for name, settings in RUNS.items():
             jaxrl.run(**settings, out=name)
+        jaxrl.run(**RUNS["language"], mode="collect", out="collected")
+        Path("collected", "experience.jsonl").rename("experience.jsonl")
+        shutil.rmtree("collected")
         jaxrl.sweep(**RUNS["on_policy"], over={"learning_rate": [1e-3, 1e-1]}, out="sweep")
     _trim(folder)
 
@@ -58,7 +64,7 @@ def _trim(folder: Path) -> None:
     for parent in {path.parents[1] for path in folder.rglob("_CHECKPOINT_METADATA")}:
         for steps in Checkpoints(parent).steps()[1:]:
             shutil.rmtree(parent / str(steps))
-    for path in [*folder.rglob("config.yaml"), *folder.rglob("samples.jsonl")]:
+    for path in [*folder.rglob("config.yaml"), *folder.rglob("*.jsonl")]:
         path.write_text(path.read_text().replace(str(folder), HERE))
 
 

@@ -2,7 +2,7 @@
 
 from jaxrl.continual.cartpoles import cartpoles
 from jaxrl.continual.cheetahs import cheetahs
-from jaxrl.continual.method import Method, finetune, keep, scratch
+from jaxrl.continual.method import Method, Place, finetune, keep, scratch
 from jaxrl.continual.packnet import packnet
 from jaxrl.continual.penalties import ewc, l2
 from jaxrl.continual.progressive import progressive
@@ -13,6 +13,7 @@ from jaxrl.continual.tasks import Tasks
 
 __all__ = [
     "Method",
+    "Place",
     "Scores",
     "Tasks",
     "cartpoles",

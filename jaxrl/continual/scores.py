@@ -33,10 +33,9 @@ class Scores(NamedTuple):
     def summary(self, scratch: "Scores | None" = None) -> dict[str, Array]:
         """The usual metrics. Forward transfer needs the scores of the method `scratch`.
 
-        average_performance: the mean of R[N, j].
-        forgetting: the mean of R[j, j] - R[N, j] over all tasks but the last.
-        zero_shot_transfer: the mean of R[j - 1, j] - untrained[j] over all but the first.
-        forward_transfer: the mean of R[j, j] less the same from scratch.
+        `average_performance` is the mean of R[N, j], and `forgetting` that of R[j, j] - R[N, j]
+        over all tasks but the last. `zero_shot_transfer` is the mean of R[j - 1, j] - untrained[j]
+        over all but the first, and `forward_transfer` that of R[j, j] less the same from scratch.
         """
         learned, final = _diagonal(self.matrix), self.matrix[..., -1, :]
         metrics = {

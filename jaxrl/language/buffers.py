@@ -50,7 +50,7 @@ class Buffer:
     decay: float = 0.0
     cooldown: int = 0
     noise: float = 0.0
-    most_uses: int | None = 1
+    max_uses: int | None = 1
 
     def _ranked(self, waiting: Sequence[Waiting], noise: Any = 0.0) -> list[int]:
         """Best first, and of equals the oldest."""
@@ -74,7 +74,7 @@ class Buffer:
         for index in taken:
             group, uses, _ = waiting[index]
             waiting[index] = Waiting(group, uses + 1, read + 1 + self.cooldown)
-        left = tuple(x for x in waiting if x.uses != self.most_uses)
+        left = tuple(x for x in waiting if x.uses != self.max_uses)
         return Held(left), [waiting[index].group for index in taken]
 
 
@@ -92,13 +92,13 @@ def priority(
     decay: float = 2.0,
     cooldown: Whole = 0,
     noise: Annotated[float, Range(0)] = 0.0,
-    most_uses: Count | None = None,
+    max_uses: Count | None = None,
 ) -> Buffer:
     """Learn from `reads` batches for each one collected, by priority: `version - decay × uses`.
 
     Args:
         cooldown: the reads that a group sits out after it is used.
         noise: the std of Gaussian noise on the priorities.
-        most_uses: retire a group after this many.
+        max_uses: retire a group after this many.
     """
-    return Buffer(capacity, True, reads, decay, cooldown, noise, most_uses)
+    return Buffer(capacity, True, reads, decay, cooldown, noise, max_uses)

@@ -179,9 +179,9 @@ def read_experience(path: str | os.PathLike[str]) -> Experience:
 
 
 def _checked(record: dict[str, Any]) -> Episode:
-    if record.get("format", FORMAT) != FORMAT:
+    if record.get("format", FORMAT) not in range(1, FORMAT + 1):
         raise UsageError(
-            f"It has format {record['format']!r}, and this jaxrl reads {FORMAT}. Upgrade jaxrl."
+            f"It has format {record['format']!r}, and jaxrl reads up to {FORMAT}. Upgrade jaxrl."
         )
     try:
         episode = Episode.of(record)

@@ -66,7 +66,7 @@ def read_tasks(
 
     Args:
         prompt, answer, system, chosen, rejected, tools, text: the column that holds each, if it
-            has none of the usual names; see docs/language.md.
+            has none of the usual names; see docs/tasks.md.
         system_prompt: a system message for every row that has none.
     """
     given = {"prompt": prompt, "answer": answer, "system": system, "chosen": chosen}

@@ -115,7 +115,7 @@ class Batch(dict[str, Any]):
 
     @property
     def counted(self) -> Array:
-        """`[T, B]` the unmasked samples of those columns."""
+        """`[T, B]` the unmasked samples of the columns that no filter has dropped."""
         return self["mask"] & self["keep"] if "keep" in self else self["mask"]
 
     def keeping(self, columns: Array) -> "Batch":

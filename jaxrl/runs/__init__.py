@@ -17,8 +17,8 @@ from jaxrl.runs.trackers import MlflowLog, WandbLog
 from jaxrl.runs.training import Run, run
 
 if TYPE_CHECKING:
+    from jaxrl.runs.assessment_plots import plot_assessment
     from jaxrl.runs.plotting import plot
-    from jaxrl.runs.trace_plots import plot_traces
 
 __all__ = [
     "Callback",
@@ -34,13 +34,13 @@ __all__ = [
     "export",
     "load",
     "plot",
-    "plot_traces",
+    "plot_assessment",
     "render",
     "run",
     "schedule",
     "sweep",
 ]
-_PLOTS = {"plot": "plotting", "plot_traces": "trace_plots"}
+_PLOTS = {"plot": "plotting", "plot_assessment": "assessment_plots"}
 
 
 def __getattr__(name: str) -> Any:

@@ -19,7 +19,7 @@ from jaxrl.teaching.assessment import Trace
 _MOST_ROWS, _MOST_COLUMNS, _MOST_EPISODES = 12, 8, 16
 
 
-def plot_traces(
+def plot_assessment(
     assessment: Assessment, sensors: Sequence[str] = (), out: str | os.PathLike[str] | None = None
 ) -> Figure:
     """Draw each scenario's first episode, shaded by the skill that acts, over the others in grey.

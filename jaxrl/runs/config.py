@@ -8,7 +8,6 @@ import io
 import os
 import re
 from collections.abc import Iterable, Mapping
-from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,7 @@ from omegaconf.errors import GrammarParseError
 
 import jaxrl
 from jaxrl.core.errors import UsageError
-from jaxrl.runs.fingerprint import is_placeholder, placeholder
+from jaxrl.runs.fingerprint import is_placeholder, library_versions, placeholder
 
 Config = dict[str, Any]
 
@@ -39,7 +38,6 @@ _MOST_BYTES = 2**18
 _MOST_NESTING = 8
 # YAML reads 010 as 8 and 1:30 as 90, and in a sweep 100,000 would be 100 and 0.
 _MISREAD = re.compile(r"[-+]?(0\d+|\d+(:[0-5]?\d)+(\.\d*)?)")
-_LIBRARIES = ("jax", "flax", "optax", "gymnax", "brax", "orbax-checkpoint")
 
 
 def section(config: Config, name: str) -> Config:
@@ -194,9 +192,12 @@ def read_config(path: Path) -> Config:
     if not isinstance(nested, dict) or not any(nested.values()):
         raise UsageError(f"{path} must hold lines of the form `name: value`, as in `learner: ppo`.")
     config: Config = {}
-    for name, value in flatten(nested).items():
-        # The names of an env's settings are its author's, so they keep their case.
-        own = re.fullmatch(r"(?i)((?:sweep\.)?env\.)(?!name$)(.+)", name.strip())
+    flat = flatten(nested)
+    # The names of an env's or a factory's settings are its author's, so they keep their case.
+    coded = [_unnamed(name.strip().lower()) for name, value in flat.items() if ":" in str(value)]
+    owners = "|".join({"env", *(name.rpartition(".")[2] for name in coded)} & {*_NAMED} - {*_FILES})
+    for name, value in flat.items():
+        own = re.fullmatch(rf"(?i)((?:.+?\.)??(?:{owners})\.)(?!name$)(.+)", name.strip())
         name = (own[1].lower() + own[2] if own else name.strip().lower()).replace("-", "_")
         if not name.startswith("versions."):
             _put(config, _unnamed(name), None if value == "None" else value)
@@ -237,11 +238,7 @@ def to_yaml(config: Config) -> str:
             inner = "name"
         target = nested.setdefault(group, {}) if inner else nested
         target[inner or group] = storable(value)
-    versions = {"jaxrl": jaxrl.__version__} | {
-        found.name.lower(): found.version
-        for name in _LIBRARIES
-        for found in distributions(name=name)
-    }
+    versions = {"jaxrl": jaxrl.__version__} | library_versions()
     try:
         return OmegaConf.to_yaml(nested | {"versions": versions})
     except GrammarParseError as error:

@@ -16,6 +16,7 @@ from jaxrl.runs import folder, hosts
 from jaxrl.runs.callbacks import Callback, CsvLog, Row, TensorBoardLog, read_rows
 from jaxrl.runs.checkpoints import AFTER_FULL_DISK
 from jaxrl.runs.config import Config, storable, to_yaml
+from jaxrl.runs.fingerprint import differ
 from jaxrl.runs.member import Member, show
 from jaxrl.runs.progress_bar import ProgressBar
 from jaxrl.runs.resolve import resolve
@@ -59,7 +60,7 @@ def continuing(path: Path, config: Config, layers: list[Config]) -> Config:
 
 def _continued(path: Path, stored: Config, config: Config, layers: list[Config]) -> Config:
     asked = {name for layer in layers for name in layer}
-    config = config | {name: stored[name] for name in _MAY_CHANGE if name not in asked}
+    config = config | {k: v for k, v in stored.items() if k in _MAY_CHANGE and k not in asked}
     if "devices" not in asked and stored["devices"] not in range(jax.device_count() + 1):
         config["devices"] = stored["devices"] if stored["devices"] == "all" else None
     if config.get("num_envs") == "auto":
@@ -73,26 +74,34 @@ def _continued(path: Path, stored: Config, config: Config, layers: list[Config])
         if is_new_default or stored.get(_CHECKSUMS.get(name, "")) is not None:
             continue
         before, now = storable(stored.get(name)), storable(config.get(name))
+        if not differ(before, now) or (name == "init_from" and _moved_along(path, before, now)):
+            continue
         grows = name == "steps" and all(type(x) in (int, float) for x in (before, now))
-        if before != now and name == "env.jobs_checksum":
+        if name == "env.jobs_checksum":
             raise UsageError(
                 f"The jobs in the trace are not those that {path} trained on. Name a new folder; "
                 f"init_from={path} keeps the weights."
             )
-        if before != now and name == "data_checksum":
+        if name == "data_checksum":
             raise UsageError(
                 f"The data set has changed since {path} trained on it. Name a new folder; "
                 f"init_from={path} keeps the weights."
             )
-        if before != now and name == "checksum":
+        if name == "checksum":
             raise UsageError(f"The tasks are not those that {path} trained on. Name a new folder.")
-        if before != now and name not in _MAY_CHANGE and not (grows and now > before):
+        if name not in _MAY_CHANGE and not (grows and now > before):
             raise UsageError(
                 f"{path} holds a run with {name}={show(before)}, not {name}={show(now)}; only "
                 f"steps may change, by growing. Name a new folder, or continue that run with its "
                 f"own config, {path / 'config.yaml'}."
             )
     return config
+
+
+def _moved_along(path: Path, before: Any, now: Any) -> bool:
+    """Whether two paths name the run beside this one, as a stage's do once their folder moved."""
+    beside = path.resolve().parent / Path(str(before)).name
+    return before is not None and now is not None and Path(str(now)) == beside
 
 
 @contextlib.contextmanager

@@ -241,6 +241,7 @@ def checksum(learner: LanguageLearner) -> str:
     for source in filter(None, (learner.env, learner.expert)):
         examples = source.groups if isinstance(source, Examples) else ()
         rows = [task.row for tasks in source.tasks for task in tasks]
-        for item in [*rows, *(e.turns for own in examples for group in own for e in group)]:
+        turns = [turn for own in examples for group in own for e in group for turn in e.turns]
+        for item in [*rows, *((turn.told, turn.reply) for turn in turns)]:
             total = zlib.crc32(repr(item).encode(), total)
     return f"crc{total:08x}"

@@ -32,7 +32,6 @@ _UNUSED_OPTIONS = ("eval_steps", "log_every")
 
 
 def recipe(learner: Any) -> Callable[..., Any]:
-
     if learner not in LEARNERS:
         raise unknown_name("learner for a language model", learner, LEARNERS)
     return getattr(language, learner)
@@ -45,12 +44,16 @@ def parameters(learner: Any) -> dict[str, Any]:
 
 
 def defaults(learner: Any) -> Config:
-    return parameters(learner) | _OWN | OPTIONS
+    options = {name: x for name, x in OPTIONS.items() if name not in _UNUSED_OPTIONS}
+    return parameters(learner) | _OWN | options
 
 
 def _as_stored(name: str) -> str:
     """A set's name as it comes back from `config.yaml`."""
-    return name.lower().replace("-", "_") if name.startswith("sets.") else name
+    parts = name.split(".")
+    if parts[0] != "sets":
+        return name
+    return ".".join([part.lower().replace("-", "_") for part in parts[:2]] + parts[2:])
 
 
 def resolve(layers: list[Config]) -> Config:
@@ -60,7 +63,7 @@ def resolve(layers: list[Config]) -> Config:
     config = {"learner": asked.get("learner"), "model": asked["model"]} | defaults(
         asked.get("learner")
     )
-    known = [*config, *_NESTED, "experience", "format", "checksum"]
+    known = [*config, *_UNUSED_OPTIONS, *_NESTED, "experience", "format", "checksum"]
     for name, value in asked.items():
         if name not in known and not name.startswith(tuple(f"{part}." for part in _NESTED)):
             raise unknown_name(f"{config['learner']} setting", name, known)

@@ -89,7 +89,8 @@ def _with_env_spelling(config: Config) -> Config:
     env = config.get("env")
     if all(name.islower() for name in config) or not isinstance(env, str) or env not in env_names():
         return config
-    known = [prefix + name for name in _env_settings(env) for prefix in ("", "sweep.")]
+    prefixes = {name.partition("env.")[0] for name in config}  # such as "sweep." or a stage's
+    known = [prefix + name for name in _env_settings(env) for prefix in prefixes]
     spelled = {name.lower(): name for name in known}
     return {k if k in known else spelled.get(k.lower(), k): v for k, v in config.items()}
 

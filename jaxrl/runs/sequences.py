@@ -25,6 +25,7 @@ from jaxrl.learners import Learner
 from jaxrl.runs import build, folder, hosts, stages
 from jaxrl.runs.checkpoints import Checkpoints
 from jaxrl.runs.config import Config, flatten, section, storable, whole_paths
+from jaxrl.runs.fingerprint import differ
 from jaxrl.runs.options import Options
 from jaxrl.runs.program import episodes_key
 from jaxrl.runs.resolve import is_sweep, override, resolve
@@ -100,7 +101,7 @@ class TaskCourse(stages.Course):
     def check(self, stored: Config | None) -> None:
         for name in (stored or self.config).keys() | self.config.keys():
             before, now = (storable((x or self.config).get(name)) for x in (stored, self.config))
-            if name.partition(".")[0] in ("method", "sequence") and before != now:
+            if name.partition(".")[0] in ("method", "sequence") and differ(before, now):
                 raise UsageError(f"This folder has {name}={before}, not {now}. Name a new one.")
         if self.config.get("baseline") is not None:
             self._check_baseline(Path(str(self.config["baseline"])))
@@ -165,7 +166,7 @@ class TaskCourse(stages.Course):
         is_done = is_scratch and (path / "summary.json").is_file()
         summary = folder.read_json(path / "summary.json") if is_done else {}
         theirs = [folder.require_run(path / stage) for stage in summary.get("stages", ())]
-        same_tasks = [x.get("env") for x in theirs] == storable(self.tasks.envs)
+        same_tasks = not differ([x.get("env") for x in theirs], storable(self.tasks.envs))
         if not same_tasks or summary.get("scored_by") != (self.tasks.score or "return"):
             raise UsageError(
                 f"baseline={path} must be a finished run with method=scratch, of the same tasks "

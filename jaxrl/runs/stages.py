@@ -12,6 +12,7 @@ from jaxrl.core.errors import UsageError
 from jaxrl.core.policy import Policy
 from jaxrl.runs import build, folder, language_build, language_settings
 from jaxrl.runs.config import Config, section, storable, to_yaml, without_replaced
+from jaxrl.runs.fingerprint import is_placeholder
 from jaxrl.runs.resolve import resolve
 
 
@@ -97,7 +98,8 @@ def train(
     out: str | os.PathLike[str] | None,
     train_one: Callable[[list[Config], Path], Run],
 ) -> Run:
-    configs = {name: resolve(course.layers(name, None)) for name in course.names}
+    kept = {name: _as_begun(course, out, name) for name in course.names}
+    configs = {name: resolve([*kept[name], *course.layers(name, None)]) for name in course.names}
     _check(configs)
     with folder.claimed(out, course.config) as path:
         _require_same_past(path, configs)
@@ -108,7 +110,8 @@ def train(
         done: dict[str, Run] = {}
         for name in course.names:
             try:
-                result = done[name] = train_one(course.layers(name, done), path / name)
+                layers = [*kept[name], *course.layers(name, done)]
+                result = done[name] = train_one(layers, path / name)
             except UsageError:
                 if name in begun:  # it has refused the request, so the folder keeps the old one
                     folder.replace_file(path / "config.yaml", before)
@@ -120,6 +123,15 @@ def train(
         summary = result.summary | {"stages": {name: run.summary for name, run in done.items()}}
         folder.write_json(path / "summary.json", summary)
     return Run(path, summary, result.policy)
+
+
+def _as_begun(course: Course, out: str | os.PathLike[str] | None, stage: str) -> list[Config]:
+    """Under a stored config a stage keeps the preset that it began with, though that is retuned."""
+    if "format" not in course.config or out is None or not Path(out, stage, "checkpoints").is_dir():
+        return []
+    stored = folder.require_run(Path(out, stage))
+    has_presets = "model" not in stored and not is_placeholder(stored["env"])
+    return [{k: v for k, v in stored.items() if k != "devices"}] if has_presets else []
 
 
 def _check(configs: dict[str, Config]) -> None:

@@ -65,7 +65,7 @@ class Lessons:
     scenarios: tuple[Scenario, ...]
     threshold: Any
     episodes: int
-    most_steps: int | None
+    patience: int | None
     review: Any
 
 
@@ -75,7 +75,7 @@ def lessons(
     *,
     threshold: Fraction = 0.8,
     episodes: Count = 100,
-    most_steps: Count | None = None,
+    patience: Count | None = None,
     review: Fraction = 0.0,
 ) -> Lessons:
     """Scenarios in order, from easy to hard. Evaluation uses the last.
@@ -83,10 +83,10 @@ def lessons(
     Args:
         threshold: move on once this share of a lesson's latest `episodes` or so had the figure
             `success`.
-        most_steps: move on after this many steps in any case.
+        patience: move on after this many steps in any case.
         review: the share of episodes that are drawn from the lessons before.
     """
-    return Lessons(scenarios, threshold, episodes, most_steps, review)
+    return Lessons(scenarios, threshold, episodes, patience, review)
 
 
 class _State(NamedTuple):
@@ -149,7 +149,7 @@ class Ordered(Mixed, Curriculum):
     threshold: float
     review: float
     episodes: int
-    most_steps: int | None
+    patience: int | None
 
     def begin(self) -> Standing:
         return Standing(jnp.int32(0), *[jnp.zeros((), jnp.float32)] * 3)
@@ -169,7 +169,7 @@ class Ordered(Mixed, Curriculum):
         )
         is_due = episodes >= self.episodes
         passed = is_due & (successes >= self.threshold * episodes) & ("success" in trajectory.info)
-        passed |= self.most_steps is not None and steps >= self.most_steps
+        passed |= self.patience is not None and steps >= self.patience
         passed &= standing.lesson < len(self.draws) - 1
         tally = (jnp.where(is_due | passed, 0, x) for x in (episodes, successes))
         after = Standing(standing.lesson + passed, jnp.where(passed, 0, steps), *tally)
@@ -258,9 +258,9 @@ def _tried_out(env: Mixed) -> Mixed:
         raise UsageError(
             f"The scenarios differ in {', '.join(names)}, which changes the shapes of the env."
         ) from error
-    if isinstance(env, Ordered) and "success" not in figures and env.most_steps is None:
+    if isinstance(env, Ordered) and "success" not in figures and env.patience is None:
         raise UsageError(
             "Lessons advance on success, but nothing here can succeed. Give the teacher a goal "
-            "such as approach(), or the lessons most_steps."
+            "such as approach(), or the lessons a patience."
         )
     return env

@@ -209,5 +209,5 @@ def test_a_priority_buffer_reuses_cools_retires_and_evicts(key):
     assert order(buffers.queue(), 5, 0, 9) == "012---"
     assert order(buffers.priority(), 0, 3, 3) == "121201"
     assert order(buffers.priority(cooldown=2), 0, 9) == "10-10-"
-    assert order(buffers.priority(most_uses=2), 0, 9) == "1100--"
-    assert order(buffers.priority(2, most_uses=1), 1, 1, 5, 0) == "21----"
+    assert order(buffers.priority(max_uses=2), 0, 9) == "1100--"
+    assert order(buffers.priority(2, max_uses=1), 1, 1, 5, 0) == "21----"

@@ -22,6 +22,7 @@ def test_nothing_public_is_lost_and_all_of_it_is_pinned():
         ({"f": "a b="}, "f has lost c"),
         ({"f": "a b= * c"}, "f now requires c"),
         ({"f": "a b= * c= d"}, "f now requires d"),
+        ({"f": "a / b= * c="}, "f no longer takes a by name"),
         ({"f": "a * b= c="}, "f takes its arguments in another order"),
         ({"f": "a d= b= * c="}, "f takes its arguments in another order"),
     ],

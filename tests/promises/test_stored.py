@@ -15,6 +15,7 @@ from tests.probes import quick_only
 from tools.store import HERE, RUNS, STORED
 
 LOOPS = ["on_policy", "off_policy", "offline", "population"]
+SCORED = [name for name in RUNS if name != "imitation"]
 
 
 @pytest.fixture(params=range(1, FORMAT + 1), ids="format-{}".format)
@@ -30,7 +31,7 @@ def summary(folder):
     return json.loads((folder / "summary.json").read_text())
 
 
-@pytest.mark.parametrize("name", quick_only(RUNS, *LOOPS))
+@pytest.mark.parametrize("name", quick_only(SCORED, *LOOPS))
 def test_a_run_earns_what_it_earned(name, stored, command):  # noqa: F811
     episodes = read_config(stored / name / "config.yaml").get("eval_episodes", 128)
     options = ["--episodes", episodes, "--json", *(["--sample"] if name == "language" else [])]
@@ -40,7 +41,9 @@ def test_a_run_earns_what_it_earned(name, stored, command):  # noqa: F811
     assert json.loads(output)["mean_return"] == pytest.approx(earned, rel=1e-4)
 
 
-@pytest.mark.parametrize("name", quick_only([*LOOPS, "sweep", "language"], *LOOPS))
+@pytest.mark.parametrize(
+    "name", quick_only([*LOOPS, "sweep", "language", "imitation"], *LOOPS, "sweep")
+)
 def test_training_goes_on_from_the_checkpoint(name, stored):
     folder, train = stored / name, jaxrl.sweep if name == "sweep" else jaxrl.run
     rows, begun = read_rows(folder / "metrics.csv"), []
@@ -57,8 +60,7 @@ def test_training_goes_on_from_the_checkpoint(name, stored):
     assert int(after[-1]["steps"]) == 2 * steps
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["sequence", "design"])
+@pytest.mark.parametrize("name", quick_only(["stages", "sequence", "design"], "sequence"))
 def test_finished_stages_are_kept(name, stored):
     before = summary(stored / name)
     after = jaxrl.run(stored / name, out=stored / name, progress=False).summary
@@ -71,6 +73,11 @@ def test_a_sweep_gives_each_member(stored):
     alone = jaxrl.load(stored / "on_policy").variables.params
     assert first.keys() == second.keys() == alone.keys()
     assert str(first) != str(second)
+
+
+def test_collected_experience_is_read_whole(stored):
+    groups = jaxrl.language.read_experience(stored / "experience.jsonl").groups
+    assert [len(group) for group in groups] == [4] * 4
 
 
 def test_a_data_set_is_read_whole(stored):

@@ -2,8 +2,8 @@ import pytest
 
 import jaxrl
 from jaxrl import UsageError
-from jaxrl.runs import build
-from jaxrl.runs.config import parse_overrides, read_config, to_yaml
+from jaxrl.runs import build, fingerprint
+from jaxrl.runs.config import parse_overrides, read_config, storable, to_yaml
 from jaxrl.runs.resolve import catalogue, gather, resolve
 from tests.probes import Bandit
 
@@ -107,6 +107,26 @@ def test_bad_files_get_a_message(message, tmp_path):
 def test_a_factorys_settings_keep_their_case(tmp_path):
     (tmp_path / "config.yaml").write_text(to_yaml(resolved("ppo", {"name": "my:env", "N": 5})))
     assert resolved(tmp_path / "config.yaml")["env.N"] == 5
+
+
+def test_any_factorys_settings_keep_their_case_at_any_depth(tmp_path):
+    text = (
+        "Objective: my:loss\nObjective.K: 3\nAgent: gru\nAgent.Window: 2\nStages:\n A: {Env.G: 1}"
+    )
+    (tmp_path / "a.yaml").write_text(text)
+    assert [*read_config(tmp_path / "a.yaml")] == [
+        *("objective", "objective.K", "agent", "agent.window", "stages.a.env.G")
+    ]
+
+
+def test_placeholders_are_compared_only_if_the_same_code_made_them(monkeypatch):
+    stored = storable([Bandit(1)])
+    assert not fingerprint.differ(stored, storable([Bandit(1)]))
+    assert fingerprint.differ(stored, storable([Bandit(2)]))
+    monkeypatch.setattr(fingerprint, "_maker", lambda: 0)
+    assert not fingerprint.differ(stored, storable([Bandit(2)]))
+    assert fingerprint.differ(stored, storable([Bandit(1), Bandit(1)]))
+    assert fingerprint.differ(stored, ["CartPole-v1"])
 
 
 def test_an_objects_placeholder_follows_its_numbers():

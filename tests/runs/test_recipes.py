@@ -6,6 +6,7 @@ import pytest
 import jaxrl
 from jaxrl import UsageError
 from jaxrl.runs import build
+from jaxrl.runs import resolve as resolving
 from jaxrl.runs.config import read_config
 from jaxrl.runs.program import traced_settings
 from jaxrl.runs.resolve import catalogue, gather, resolve
@@ -83,6 +84,18 @@ def test_a_stage_starts_from_the_one_before(tmp_path):
     assert [x["eval_return"] for x in run.summary["stages"].values()] == [1, -1]
     obs = jaxrl.make("tests.probes:Bandit", offset=1000).reset(jax.random.key(0))[1]
     assert jaxrl.load(tmp_path).act((), obs)[1] == 0
+
+
+def test_stages_go_on_after_their_folder_moves_and_their_preset_changes(tmp_path, monkeypatch):
+    preset = {"steps": 64, "hidden": [4], "rollout_length": 4, "num_minibatches": 1}
+    monkeypatch.setattr(resolving, "preset_for", lambda *_: preset)
+    jaxrl.run(
+        "ppo", BANDIT, stages={"a": {"seed": 1}, "b": {"seed": 2}}, out=tmp_path / "x", **QUIET
+    )
+    moved = (tmp_path / "x").rename(tmp_path / "y")
+    preset.update(steps=32, hidden=[8])
+    again = jaxrl.run(moved, stages={"b": {"steps": 128}}, out=moved, progress=False)
+    assert [x["steps"] for x in again.summary["stages"].values()] == [64, 128]
 
 
 def test_another_objective_drops_the_old_ones_settings(tmp_path):

@@ -38,10 +38,8 @@ eval_samples: 1
 samples_logged: 4
 seed: 0
 eval_episodes: 128
-eval_steps: null
 eval_every: null
 checkpoint_every: null
-log_every: null
 keep_checkpoints: 3
 init_from: null
 devices: null

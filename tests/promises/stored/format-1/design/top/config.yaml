@@ -1,7 +1,7 @@
 format: 1
 learner: ppo
 env:
-  name: <object Mixed 3de02f8f>
+  name: <object Mixed a3a0e90b by a17f44a9>
 steps: 12000
 num_envs: 16
 rollout_length: 12

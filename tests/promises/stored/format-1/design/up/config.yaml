@@ -1,7 +1,7 @@
 format: 1
 learner: ppo
 env:
-  name: <object Mixed 3fe634c3>
+  name: <object Mixed 3fe634c3 by a17f44a9>
 steps: 12000
 num_envs: 16
 rollout_length: 12

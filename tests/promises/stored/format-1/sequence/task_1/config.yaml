@@ -1,7 +1,7 @@
 format: 1
 learner: ppo
 env:
-  name: <object Pendulum-v1 187e4dcc>
+  name: <object Pendulum-v1 187e4dcc by a17f44a9>
 steps: 64
 num_envs: 2
 rollout_length: 8
@@ -35,7 +35,7 @@ log_every: 32
 keep_checkpoints: 3
 init_from: null
 devices: null
-place: <object Place 945de21a>
+place: <object Place 945de21a by a17f44a9>
 versions:
   jaxrl: 0.1.0
   jax: 0.10.2
