@@ -31,8 +31,8 @@ def opposed(score=None):
 OFF_POLICY = {"steps": 1600, "num_envs": 4, "batch_size": 32, "warmup_steps": 200}
 OFF_POLICY |= {"learning_rate": 0.003, "hidden": (16,), "updates_per_step": 0.5}
 SETTINGS = {
-    "ppo": {"steps": 6400, "num_envs": 32, "rollout_length": 4, "hidden": (16,)}
-    | {"learning_rate": 0.01, "num_minibatches": 1, "anneal_to": 0.1},
+    "ppo": {"steps": 19200, "num_envs": 32, "rollout_length": 4, "hidden": (16,)}
+    | {"learning_rate": 0.01, "num_minibatches": 1, "anneal_to": 0.1, "entropy_weight": 0.1},
     "sac": OFF_POLICY | {"temperature": 0.05},
-    "td3": OFF_POLICY | {"noise": 0.3},
+    "td3": OFF_POLICY | {"steps": 3200, "noise": 0.3},
 }
