@@ -74,13 +74,15 @@ def train(side: str, learner: str, env: str, seed: int) -> None:
 
     if side == "jaxrl":
         import jaxrl
+        from jaxrl.runs.build import learner_parameters
         from jaxrl.runs.resolve import preset_for
 
         class Judge(jaxrl.runs.Callback):
             def log(self, member: Any, row: dict[str, float]) -> None:
                 judge(row.get("eval_return", -math.inf))
 
-        every = preset_for(learner, env)["steps"] // 10
+        usual = learner_parameters(learner)["steps"].default
+        every = preset_for(learner, env).get("steps", usual) // 10
         jaxrl.run(learner, env, seed=seed, eval_every=every, callbacks=[Judge()], progress=False)
     else:
         import rejax
