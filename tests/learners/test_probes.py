@@ -189,7 +189,7 @@ def test_grpo_learns_and_a_kl_penalty_holds_it_back(key):
     assert 0.5 < share_of_best_arm(10.0) < 0.65
 
 
-@pytest.mark.parametrize("name", ["ppo", "pqn", "dqn"])
+@pytest.mark.parametrize("name", quick_only(["ppo", "pqn", "dqn"], "ppo", "dqn"))
 def test_only_finished_episodes_are_logged_and_in_raw_units(name, key):
     sizes = {"steps": 2 * 16 * 30, "num_envs": 2, "rollout_length": 16, "hidden": ()}
     learner = getattr(jaxrl, name)(Walk(length=200), reward_scale=0.1, **sizes)

@@ -86,6 +86,7 @@ def test_a_stage_starts_from_the_one_before(tmp_path):
     assert jaxrl.load(tmp_path).act((), obs)[1] == 0
 
 
+@pytest.mark.slow
 def test_stages_go_on_after_their_folder_moves_and_their_preset_changes(tmp_path, monkeypatch):
     preset = {"steps": 64, "hidden": [4], "rollout_length": 4, "num_minibatches": 1}
     monkeypatch.setattr(resolving, "preset_for", lambda *_: preset)

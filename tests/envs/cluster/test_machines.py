@@ -9,7 +9,7 @@ import jaxrl
 from jaxrl import UsageError
 from jaxrl.core.env import random_action
 from jaxrl.envs.cluster import Cells, Metric, SingleSlot, heuristics
-from tests.probes import close
+from tests.probes import close, quick_only
 
 KEY = jax.random.key(0)
 UNEQUAL = np.random.default_rng(0).uniform(0.9, 2, (9, 2)).clip(1)
@@ -61,8 +61,9 @@ def expected_mask(env, state, free):
     return [True, *(legal.any(0) & ~chosen), *(legal[:, state.cursor] & chosen)]
 
 
-@pytest.mark.parametrize("env", ENVS.values(), ids=ENVS)
-def test_capacity_masks_and_every_job_once(env):
+@pytest.mark.parametrize("name", quick_only(ENVS, "single_slot", "cells", "metric", "stream"))
+def test_capacity_masks_and_every_job_once(name):
+    env = ENVS[name]
     capacity = np.asarray(env.machine_capacity())
     for episode in wander(env, 150 if env.n_jobs <= 10 else 300):
         placements, total = 0, 0.0

@@ -11,7 +11,7 @@ from jaxrl import UsageError, agents
 from jaxrl.envs import cluster
 from jaxrl.envs.cluster import Trace, by_priority, heuristics, replay, trace_replay
 from jaxrl.envs.cluster.traces.priorities import queue_of
-from tests.probes import close
+from tests.probes import close, quick_only
 
 KEY = jax.random.key(0)
 RULES = list(itertools.product(["standard", "committed"], ["none", "easy"]))
@@ -55,7 +55,7 @@ def shortest_first_second_by_second(trace, easy):
                 start[job], extra = now, extra - size[job]
 
 
-@pytest.mark.parametrize("backfill", ["none", "easy"])
+@pytest.mark.parametrize("backfill", quick_only(["none", "easy"], "easy"))
 def test_the_standard_protocol_agrees_with_a_plain_simulation(backfill):
     for seed in range(12):
         trace = busy_trace(seed)
