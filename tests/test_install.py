@@ -66,7 +66,8 @@ def test_a_wheel_with_the_oldest_jax_and_no_extras(run, tmp_path):
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a clone")
 def test_a_git_url_with_every_extra_and_the_newest_jax_for_this_python(run, tmp_path):
     assert set(PROJECT["optional-dependencies"]) == {*MODULES, "cuda", "tpu", "dev"}
-    run("pip", "install", f"jaxrl[{','.join(MODULES)}] @ git+{ROOT.as_uri()}")
+    # The pip that comes with Python 3.11 refuses `name @ URL` unless the URL has a host.
+    run("pip", "install", f"jaxrl[{','.join(MODULES)}] @ git+file://localhost{ROOT}")
     run("pip", "check")
     run("python", "-c", f"import jaxrl.language, {', '.join(MODULES.values())}")
     assert_whole_and_learns(run, tmp_path)

@@ -2,6 +2,7 @@
 CartPole-v1:
   steps: 200000
   anneal_to: 0.1
+  reward_scale: 0.1  # unscaled, about one seed in sixteen ends below 475
 Acrobot-v1:
   steps: 400000
   anneal_to: 0.1
