@@ -10,9 +10,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.core import host, metrics, sharding, trees
+from jaxrl.core import host, metrics, philox, sharding, trees
 from jaxrl.core.errors import UsageError
-from jaxrl.core.keys import for_updates
 from jaxrl.core.metrics import Tallies
 from jaxrl.core.settings import Range, Scalar, is_traced
 from jaxrl.core.struct import PyTree
@@ -117,7 +116,7 @@ class OffPolicy(Learner):
         if self.prioritized:
             priorities = self.prioritized.admit(priorities, replay, state.clock)
 
-        keys = jax.random.split(for_updates(updates_key), (self.updates, 4))
+        keys = jax.random.split(philox.from_key(updates_key), (self.updates, 4))
         counts = self._update_counts(state.clock, self.updates)
         update = functools.partial(self._update_from, ring, state.clock)
         enough = max(self._warmup_iterations, math.ceil(replay.window / self.rollout_length))

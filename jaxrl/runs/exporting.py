@@ -89,6 +89,7 @@ def _to_stablehlo(act: Flat, inputs: list[Array], signature: dict[str, Any]) -> 
 
 
 def _to_onnx(act: Flat, inputs: list[Array], signature: dict[str, Any]) -> bytes:
+    cumsum = jax.numpy.cumsum
     jax2onnx = import_extra("jax2onnx", "onnx")
     # jax2onnx patches Flax while it traces, and fails on unbatched layers. Tracing first leaves
     # it plain primitives, less the keys that a greedy policy never reads.
@@ -106,6 +107,8 @@ def _to_onnx(act: Flat, inputs: list[Array], signature: dict[str, Any]) -> bytes
         raise UsageError(
             f"ONNX cannot express this policy ({error}). Use --format stablehlo."
         ) from error
+    finally:
+        jax.numpy.cumsum = cumsum  # jax2onnx leaves its own there, which takes no positional axis
     # One value may be two outputs, as when an action is remembered, so each gets a node to name.
     for output, entry in zip(model.graph.output, signature["outputs"], strict=True):
         model.graph.node.add(op_type="Identity", input=[output.name], output=[entry["name"]])

@@ -45,6 +45,7 @@ def test_exports_match_jax(build, key, tmp_path):
     variables = variables._replace(initial_carry=jax.tree.map(np.zeros_like, variables[-1]))
     policy = jaxrl.Policy(learner.actor, variables)
     runs.export(env, policy, tmp_path)
+    assert jax.numpy.cumsum.__module__.startswith("jax.")  # not the exporter's stand-in
 
     manifest = json.loads((tmp_path / "policy.json").read_text())
     stablehlo = jax.jit(
