@@ -35,7 +35,7 @@ def jaxrl_side(machines: int, jobs: int) -> Side:
 
     import jaxrl
 
-    env = jaxrl.make(ENV, n_machines=machines, n_jobs=jobs, step_limit=10**9)
+    env = jaxrl.make(ENV, n_machines=machines, n_jobs=jobs, max_steps=10**9)
     envs, between_draws, _ = CASES[machines, jobs]
 
     def draw(key: jax.Array) -> Any:

@@ -7,6 +7,7 @@ import functools
 import inspect
 import sys
 import typing
+from collections.abc import Callable
 from typing import Annotated, Any, Self
 
 import jax
@@ -37,7 +38,35 @@ class Struct:
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed."""
-        return dataclasses.replace(self, **changes)  # type: ignore[type-var]
+        given = {f.name: _as_given(self, f.name) for f in dataclasses.fields(self) if f.init}  # type: ignore[arg-type]
+        return dataclasses.replace(self, **given | changes)  # type: ignore[type-var]
+
+
+def derived(usual: Callable[[Any], Any]) -> Any:
+    """Default a field to `usual(struct)`, which follows the other fields through `replace`."""
+    return _Derived(usual)
+
+
+class _Derived:
+    def __init__(self, usual: Callable[[Any], Any]) -> None:
+        self.usual = usual
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __set__(self, struct: Struct, value: Any) -> None:
+        vars(struct)[self.name] = value
+
+    def __get__(self, struct: Struct | None, owner: type) -> Any:
+        if struct is None:
+            return None  # the default that dataclasses reads
+        given = vars(struct)[self.name]
+        return self.usual(struct) if given is None else given
+
+
+def _as_given(struct: Struct, name: str) -> Any:
+    """A field's value, with None for one that is still derived."""
+    return vars(struct)[name] if name in vars(struct) else getattr(struct, name)
 
 
 def field_annotations(cls: type) -> dict[str, Any]:
@@ -103,8 +132,8 @@ def _register_pytree(cls: type, annotations: dict[str, Any]) -> None:
     static = [name for name in annotations if name not in data]
 
     def flatten(struct: Any) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
-        children = [(jax.tree_util.GetAttrKey(name), getattr(struct, name)) for name in data]
-        return children, tuple(getattr(struct, name) for name in static)
+        children = [(jax.tree_util.GetAttrKey(name), _as_given(struct, name)) for name in data]
+        return children, tuple(_as_given(struct, name) for name in static)
 
     def unflatten(static_values: tuple[Any, ...], children: Any) -> Any:
         # JAX rebuilds trees with placeholders for leaves, so the checks must not run here.

@@ -21,7 +21,7 @@ def recorded_runs(reference):
     for case in cases:
         env = DeepRM(**{size: case[size] for size in ("capacity", "slots", "horizon", "backlog")})
         for name, run in case["runs"].items():
-            yield env.replace(step_limit=10**6), case["jobs"], name, run
+            yield env.replace(max_steps=10**6), case["jobs"], name, run
 
 
 @pytest.mark.reference
@@ -50,6 +50,13 @@ def test_booking_takes_no_time_and_an_illegal_action_advances():
         seen.append((result.duration.item(), result.reward.item()))
     assert seen == [(1, -0.5), (0, 0), (1, -0.75), (0, 0)]
     assert state.start[:2].tolist() == [1, 3]
+
+
+def test_max_steps_follows_the_other_settings_until_it_is_given():
+    usual, given = jax.tree.map(lambda x: x, (DeepRM(), DeepRM(max_steps=7)))
+    assert [usual.replace(ticks=n).max_steps for n in (50, 100, None)] == [400, 800, None]
+    assert given.replace(ticks=100).max_steps == 7
+    assert given.replace(max_steps=None) == usual
 
 
 def test_the_image_shows_usage_and_waiting_jobs():

@@ -26,7 +26,7 @@ def cases(reference, name, entry):
 
 def env_of(case, **settings):
     jobs = {name: case["jobs"][name] for name in ("usage", "arrival")}
-    sizes = {"n_machines": case["sizes"]["M"], "step_limit": 10**6}
+    sizes = {"n_machines": case["sizes"]["M"], "max_steps": 10**6}
     return jaxrl.make(case["env_id"], **sizes, **jobs, **settings)
 
 

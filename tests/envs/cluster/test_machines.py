@@ -19,7 +19,7 @@ ENVS = {
     "metric": Metric(arrival=[9, 0, 4, 4, 0, 20, 1, 1, 2, 2], reward="completion"),
     "large": Metric(n_machines=9, n_jobs=40, n_resources=2, n_ticks=3, capacity=UNEQUAL),
     "large cells": Cells(n_machines=7, n_jobs=40, n_ticks=2, two_step=True, reward="utilisation"),
-    "stream": Metric(arrival_rate=1.2, n_jobs=6, step_limit=150, two_step=True),
+    "stream": Metric(arrival_rate=1.2, n_jobs=6, max_steps=150, two_step=True),
 }
 
 
@@ -128,7 +128,7 @@ def test_dilation_reaches_every_machine_and_no_padding(machines, kernel):
 
 
 def test_two_halves_share_a_machine_and_an_idle_episode_is_truncated():
-    env = Metric(n_machines=1, usage=[[[0.7, 0]], [[0.3, 0]], [[0.1, 0.1]]], step_limit=5)
+    env = Metric(n_machines=1, usage=[[[0.7, 0]], [[0.3, 0]], [[0.1, 0.1]]], max_steps=5)
     step, (state, _) = jax.jit(env.step), env.reset(KEY)
     for action in [1, 2, 3, 0, 0]:
         state, result = step(KEY, state, action)

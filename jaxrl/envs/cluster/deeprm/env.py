@@ -12,7 +12,7 @@ from jaxrl.core import spaces, trees
 from jaxrl.core.env import Env, Step
 from jaxrl.core.errors import UsageError
 from jaxrl.core.settings import Count, NonNegative, Range, Scalar, Whole
-from jaxrl.core.struct import PyTree
+from jaxrl.core.struct import PyTree, derived
 from jaxrl.envs.cluster.deeprm import picture, views
 from jaxrl.envs.cluster.deeprm.state import (
     LARGEST_DEMAND,
@@ -41,7 +41,7 @@ class DeepRM(Env):
         load: work that arrives per tick, as a share of 10 units. A job arrives in each tick with
             probability `load / 1.845`, whatever the capacity.
         ticks: how long arrivals last; None for an endless stream.
-        step_limit: where an episode is truncated; by default 8 × ticks, or never.
+        max_steps: where an episode is truncated; by default 8 × ticks, or never.
         drop_penalty: the cost of a job that finds the slots and the backlog full.
         book_ahead: if false, only a job that can start now is legal.
     """
@@ -53,13 +53,9 @@ class DeepRM(Env):
     backlog: Whole = 60
     ticks: Count | None = 50
     observation: Literal["compact", "image"] = "compact"
-    step_limit: Count | None = None
+    max_steps: Count | None = derived(lambda env: env.ticks and max(8 * env.ticks, 100))
     drop_penalty: NonNegative = 0.0
     book_ahead: bool = True
-
-    @property
-    def max_steps(self) -> int | None:
-        return self.step_limit or (self.ticks and max(8 * self.ticks, 100))
 
     @property
     def action_space(self) -> spaces.Space:

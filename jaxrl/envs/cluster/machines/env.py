@@ -14,7 +14,7 @@ from jaxrl.core import spaces, trees
 from jaxrl.core.env import FOR_HEURISTICS, Env, Step
 from jaxrl.core.errors import UsageError
 from jaxrl.core.settings import Count, NonNegative, Positive, Range, Scalar, is_traced
-from jaxrl.core.struct import PyTree
+from jaxrl.core.struct import PyTree, derived
 from jaxrl.envs.cluster.ledger import Ledger
 from jaxrl.envs.cluster.machines import costs, fitting, picture, views, workloads
 from jaxrl.envs.cluster.machines.actions import Flat, TwoStep
@@ -23,6 +23,14 @@ from jaxrl.envs.cluster.machines.state import NONE, ClusterState, Move
 from jaxrl.envs.cluster.schedule import Schedule
 
 Reward = Literal["slowdown", "waiting", "completion", "utilisation", "placement"]
+
+
+def _ample_steps(env: "Cluster") -> int | None:
+    """Enough to run the jobs one after another with as many steps to spare."""
+    if env.arrival_rate is not None:
+        return None
+    per_job = env.ticks_ahead + env.controls.steps_per_placement
+    return 2 * env.n_jobs * per_job + env.arrival_ticks
 
 
 class Cluster(Env):
@@ -60,8 +68,8 @@ class Cluster(Env):
     pool: Literal["mean", "max", "min"] | None = None
     fill: Scalar = 0.0
     zoom_out: bool = True
-    step_limit: Count | None = None
-    arrival_ticks: int = dataclasses.field(init=False)  # the step limit's allowance for arrivals
+    max_steps: Count | None = derived(_ample_steps)
+    arrival_ticks: int = dataclasses.field(init=False)  # the allowance in max_steps for arrivals
 
     def __post_init__(self) -> None:
         if self.usage is not None:
@@ -106,14 +114,6 @@ class Cluster(Env):
     @property
     def controls(self) -> Flat:
         return Dilation(self) if self.kernel else TwoStep(self) if self.two_step else Flat(self)
-
-    @property
-    def max_steps(self) -> int | None:
-        """By default, enough to run the jobs one after another with as many steps to spare."""
-        if self.step_limit or self.arrival_rate is not None:
-            return self.step_limit
-        per_job = self.ticks_ahead + self.controls.steps_per_placement
-        return 2 * self.n_jobs * per_job + self.arrival_ticks
 
     @property
     def action_space(self) -> spaces.Space:
