@@ -39,8 +39,9 @@ def slowdown(env, policy):
     ],
 )
 def test_return(learner, env, target, tmp_path):
-    runs = five_runs(learner, env, tmp_path)
-    assert statistics.median(run.summary["eval_return"] for run in runs) >= target
+    returns = [run.summary["eval_return"] for run in five_runs(learner, env, tmp_path)]
+    print(learner, env, returns)
+    assert statistics.median(returns) >= target
 
 
 def test_the_scheduler_beats_shortest_job_first(tmp_path):
