@@ -29,7 +29,7 @@ def compare(label: str, policy: jaxrl.Policy, model: object, adapter: object, fo
     files = folder / "chats.json", folder / "theirs.npz"
     side = Path(__file__).parent / "transformers_side.py"
     subprocess.run([peers.hugging_face(), side, "answer", model, adapter, *files], check=True)
-    theirs, texts = np.load(files[1]), language.generate(policy, CHATS, max_tokens=24)
+    theirs, texts = np.load(files[1]), language.generate(policy, CHATS, reply_length=24)
     for number, chat in enumerate(CHATS):
         tokens = policy.agent.chat.opening(chat)
         same_tokens = tokens == theirs[f"tokens_{number}"].tolist()

@@ -80,6 +80,7 @@ def main() -> None:
             sums(held_out=True),
             eval_key,
             samples=samples,
+            greedy=False,
             rollout_length=TOKENS,
             batch_size=96,
         )

@@ -37,18 +37,36 @@ def flatten(features: PyTree) -> Array:
 class Encode(Agent):
     # Per entry of the observation: the sizes of its discrete choices, or none for a Box.
     choices: tuple[tuple[int, ...], ...]
+    ranks: tuple[tuple[str, int], ...]  # each entry's path and number of axes
 
     def step(
         self, variables: Variables, carry: PyTree, inputs: Named, key: Array
     ) -> tuple[PyTree, Named]:
-        leaves, structure = jax.tree.flatten(_for_networks(inputs["obs"]))
-        if len(leaves) != len(self.choices):
-            raise UsageError(
-                f"The network was built for {len(self.choices)} entries of observation, "
-                f"but is given {len(leaves)}."
-            )
+        obs = _for_networks(inputs["obs"])
+        _require_alike(dict(self.ranks), dict(_ranks(obs)))
+        leaves, structure = jax.tree.flatten(obs)
         encoded = [_encode(jnp.asarray(x), n) for x, n in zip(leaves, self.choices, strict=True)]
         return carry, {"features": jax.tree.unflatten(structure, encoded)}
+
+
+def _ranks(obs: PyTree) -> tuple[tuple[str, int], ...]:
+    entries = jax.tree.leaves_with_path(obs)
+    return tuple((f"obs{jax.tree_util.keystr(path)}", np.ndim(x)) for path, x in entries)
+
+
+def _require_alike(built: dict[str, int], given: dict[str, int]) -> None:
+    """Sizes may differ, as a network such as `job_scorer` takes any number of rows."""
+    if list(built) != list(given):
+        raise UsageError(
+            f"The network was built for the arrays {', '.join(built)}, "
+            f"but is given {', '.join(given)}."
+        )
+    for name, rank in given.items():
+        if rank > built[name]:
+            raise UsageError(
+                f"{name} has {rank} axes, but the network was built for {built[name]}. "
+                "A policy takes one observation; for a batch, use jax.vmap."
+            )
 
 
 def _encode(x: Array, choices: tuple[int, ...]) -> Array:
@@ -68,7 +86,8 @@ def encode(observation_space: Space) -> Agent:
             return [tuple(space.nvec)]
         return [(space.n,) if isinstance(space, Discrete) else ()]
 
-    return Encode(tuple(choices(observation_space)))
+    example = _for_networks(jax.eval_shape(lambda: observation_space.zeros()))
+    return Encode(tuple(choices(observation_space)), _ranks(example))
 
 
 def centre_and_radius(space: Box) -> tuple[Array, Array]:

@@ -25,7 +25,7 @@ def evaluate(
     member: Member = None,
     json: Json = False,
 ) -> None:
-    """Score a run's policy on fresh episodes, in its env or a changed one.
+    """Score a run's policy, in its env or a changed one.
 
     \b
     jaxrl eval runs/a env.gravity=5 --episodes 256 --json
@@ -111,7 +111,8 @@ def compare(
             own = figures[figure]
             paired = own["difference"], show_interval(own["difference_interval"])
             shown = own["mean"], show_interval(own["interval"])
-            rows.append([figure, name, *shown] if name == names[0] else ["", name, *shown, *paired])
+            is_first = name == names[0]
+            rows.append([figure, name, *shown, "", ""] if is_first else ["", name, *shown, *paired])
     print_table(["", "", "mean", "95% interval", f"minus {names[0]}", "95% interval"], rows)
 
 

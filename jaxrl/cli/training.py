@@ -14,6 +14,10 @@ from jaxrl.cli.common import Json, print_json, print_table, show_interval, worki
 from jaxrl.core.errors import UsageError
 
 _RANKS_SHOWN = 20
+_IN_PLACE_OF = {
+    "--resume": "The same command with the same --out resumes, as does `jaxrl train FOLDER`.",
+    **dict.fromkeys(["--seeds", "--trials", "--search"], "It belongs to `jaxrl sweep`."),
+}
 
 
 class Tracker(enum.StrEnum):
@@ -24,7 +28,8 @@ class Tracker(enum.StrEnum):
 Source = Annotated[
     str,
     typer.Argument(
-        metavar="LEARNER|CONFIG", help="A learner's name, a YAML file, or my.module:design."
+        metavar="LEARNER|CONFIG",
+        help="A learner's name, a YAML file, my.module:design, or a folder to resume.",
     ),
 ]
 Request = Annotated[
@@ -52,10 +57,8 @@ def _split_request(words: list[str] | None, **flags: Any) -> tuple[str | None, l
     words = list(words or [])
     if unknown := [word.partition("=")[0] for word in words if word.startswith("--")]:
         setting = unknown[0].lstrip("-").replace("-", "_")
-        raise UsageError(
-            f"There is no option {unknown[0]}; --help lists them. If it is a setting, write "
-            f"{setting}=VALUE."
-        )
+        usual = f"--help lists them. If it is a setting, write {setting}=VALUE."
+        raise UsageError(f"There is no option {unknown[0]}. {_IN_PLACE_OF.get(unknown[0], usual)}")
     env = words.pop(0) if words and "=" not in words[0] else None
     if env is not None and any(word.startswith("env=") for word in words):
         raise UsageError("env is given twice. Keep one.")
@@ -132,7 +135,7 @@ def train(
         from jaxrl.runs import config, resolve, training
 
         layers = resolve.gather(source, env, config.parse_overrides(overrides))
-        folder, summary, _ = training.train(layers, out, callbacks, not quiet)
+        folder, summary, _ = training.train(layers, resolve.home(source, out), callbacks, not quiet)
     if json and _is_first_process():
         print_json({"folder": str(folder)} | summary)
     elif _is_first_process():
@@ -176,7 +179,9 @@ def sweep(
         from jaxrl.runs.search import parse_sweep
 
         layers = resolve.gather(source, env, parse_sweep(config.split_overrides(overrides)))
-        folder, summary = sweeping.run_sweep(layers, out, callbacks, not quiet)
+        folder, summary = sweeping.run_sweep(
+            layers, resolve.home(source, out), callbacks, not quiet
+        )
     if json and _is_first_process():
         print_json({"folder": str(folder)} | summary)
     elif _is_first_process():

@@ -15,6 +15,7 @@ from jaxrl.continual.scores import Scores
 from jaxrl.continual.tasks import Tasks
 from jaxrl.core.env import Env
 from jaxrl.core.errors import UsageError
+from jaxrl.core.keys import as_key
 from jaxrl.core.policy import Policy
 from jaxrl.core.settings import Count, coerce
 from jaxrl.learners import Learner
@@ -31,7 +32,7 @@ class Sequential:
 
     def train(self, key: Array) -> tuple[tuple[Policy, ...], Scores]:
         """The policy for each task once all are learned, and the scores along the way."""
-        score_key, key = jax.random.split(key)
+        score_key, key = jax.random.split(as_key(key))
         scoring = self.tasks, score_key, self.eval_episodes, None
         # First, so that an unknown figure to score by is named before any training.
         untrained = scores.untrained_row(self.first_learner(), *scoring)

@@ -75,8 +75,11 @@ def _tracing_faults(env: Env) -> Iterator[str]:
             "NumPy or if, on the state, the action and fields annotated float."
         )
         return
-    except (NotImplementedError, TypeError, ValueError) as error:
+    except (AttributeError, LookupError, NotImplementedError, TypeError, ValueError) as error:
         yield f"{method} fails: {type(error).__name__}: {error}"
+        declared = env.observation_space.zeros()
+        if method == "step" and not trees.differences(declared, started[0], "", ""):
+            yield "The state looks like an observation. Does reset return (state, obs)?"
         return
     if not (isinstance(stepped, tuple) and len(stepped) == 2 and isinstance(stepped[1], Step)):
         yield "step must return (state, jaxrl.Step(obs, reward, terminated, truncated))."

@@ -14,6 +14,7 @@ from jaxrl.core.agent import Agent
 from jaxrl.core.batching import any_in_batch
 from jaxrl.core.env import Env
 from jaxrl.core.errors import UsageError
+from jaxrl.core.keys import as_key
 from jaxrl.core.policy import Policy, as_policy
 from jaxrl.core.rollout import Episodes, rollout_groups, start, take_step
 from jaxrl.core.settings import Count, Whole, checked
@@ -50,7 +51,7 @@ def evaluate(
         steps: the most steps to count; needed if the env is endless.
         warmup: steps to take before counting returns and lengths. Figures are the env's own.
     """
-    limit = _most_steps(env, steps) + (0 if steps is None else warmup)
+    key, limit = as_key(key), _most_steps(env, steps) + (0 if steps is None else warmup)
     if host.runs_on_host(env):
         return _on_host(env, as_policy(policy, env), key, episodes, greedy, limit, warmup)
     return play(env, as_policy(policy, env), key, episodes, greedy, limit, warmup).result
@@ -67,7 +68,7 @@ def record(
     steps: Count | None = None,
 ) -> Trajectory:
     """`[steps, episodes]` whole episodes, padded, to learn from. The arguments are `evaluate`'s."""
-    length = _most_steps(env, steps)
+    key, length = as_key(key), _most_steps(env, steps)
     if host.runs_on_host(env):
         return host_rollout.record(env, as_policy(policy, env), key, episodes, length, greedy)
     return rollout_groups(env, as_policy(policy, env), key, length, episodes, 1, greedy=greedy)

@@ -1,11 +1,23 @@
-"""Keys derived from keys."""
+"""Keys as callers give them, and keys derived from keys."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+
+from jaxrl.core.errors import UsageError
+
+
+def as_key(key: Any) -> Array:
+    """One typed key, from `jax.random.key` or the older `jax.random.PRNGKey`."""
+    if getattr(key, "ndim", None) == 1 and key.dtype == np.uint32:
+        return jax.random.wrap_key_data(key)
+    if getattr(key, "shape", None) != () or not jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
+        raise UsageError("key must be one key, as in jax.random.key(0). For several, use jax.vmap.")
+    return key
 
 
 def fold_in(keys: Array, index: int) -> Array:

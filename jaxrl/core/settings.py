@@ -19,6 +19,14 @@ from jaxrl.core.errors import UsageError, unknown_name
 P = ParamSpec("P")
 R = TypeVar("R")
 
+_MOST_SHOWN = 60
+_HOW_TO_MAKE = {
+    "Env": " Build one with jaxrl.make(name), or call your Env class.",
+    "Agent": " Build one from jaxrl.agents, as in agents.gru(64).",
+    "Policy": " learner.policy(state) and jaxrl.load(folder) give one.",
+    "Objective": " Join parts with objectives.chain(…), or call a recipe: recipes.dapo().",
+}
+
 
 @dataclasses.dataclass(frozen=True)
 class Range:
@@ -82,8 +90,14 @@ def coerce(name: str, value: Any, annotation: Any) -> Any:
     checkable = isinstance(kind, type) and kind is not Any and not typing.is_typeddict(kind)
     if checkable and not getattr(kind, "_is_protocol", False) and not isinstance(value, kind):
         wanted = {bool: "true or false", str: "text"}.get(kind, f"of type {kind.__name__}")
-        raise UsageError(f"{name}={value!r} must be {wanted}.")
+        how = _HOW_TO_MAKE.get(kind.__name__, "")
+        raise UsageError(f"{name}={_briefly(value)} must be {wanted}.{how}")
     return value
+
+
+def _briefly(value: Any) -> str:
+    shown = " ".join(repr(value).split())
+    return shown if len(shown) <= _MOST_SHOWN else f"{shown[:_MOST_SHOWN]}…"
 
 
 def _coerce_to_any(name: str, value: Any, options: tuple[Any, ...]) -> Any:
@@ -121,7 +135,12 @@ def _coerce_number(name: str, value: Any, kind: type) -> Any:
         if kind is int and array.ndim == 0 and float(array).is_integer():
             return int(array)
     wanted = {int: "a whole number", float: "a number"}.get(kind, "an array of numbers")
-    raise UsageError(f"{name}={value!r} must be {wanted}.")
+    message = f"{name}={_briefly(value)} must be {wanted}."
+    if name == "learning_rate" and callable(value):
+        message += " A schedule goes in the optimiser: optimizer=optax.adam(schedule)."
+    elif isinstance(value, str) and "," in value:
+        message += " `jaxrl sweep` tries several values."
+    raise UsageError(message)
 
 
 def coerce_arguments(
@@ -135,7 +154,8 @@ def coerce_arguments(
     takes_any = any(each.kind == each.VAR_KEYWORD for each in signature.parameters.values())
     for name in kwargs:
         if name not in signature.parameters and not takes_any:
-            raise unknown_name(f"{owner} setting", name, set(signature.parameters) - {"self"})
+            known = [x for x in signature.parameters if x != "self"]
+            raise unknown_name(f"{owner} setting", name, known)
     try:
         bound = signature.bind(*args, **kwargs)
     except TypeError as error:

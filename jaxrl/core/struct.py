@@ -14,6 +14,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from jaxrl.core.errors import UsageError
 from jaxrl.core.settings import alternatives, coerce, coerce_arguments
 
 PyTree = Any
@@ -30,6 +31,11 @@ class Struct:
     """
 
     def __init_subclass__(cls) -> None:
+        if "__init__" in vars(cls):
+            raise UsageError(
+                f"{cls.__name__} is a frozen dataclass, so it takes no __init__ of its own. "
+                "Declare each setting as a field, such as `speed: float = 0.1`."
+            )
         _prepare_defaults(cls)
         dataclasses.dataclass(frozen=True)(cls)
         annotations = field_annotations(cls)

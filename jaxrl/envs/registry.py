@@ -5,11 +5,12 @@ import importlib
 import inspect
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_origin
 
 from jaxrl.core.env import Env
 from jaxrl.core.errors import UsageError, import_extra, unknown_name
 from jaxrl.core.settings import Count, checked, coerce_arguments
+from jaxrl.core.struct import field_annotations
 from jaxrl.envs import brax_adapter, cluster, gymnax_adapter
 from jaxrl.envs.cluster.machines.models import ORIGINAL_IDS
 from jaxrl.envs.cluster.traces.env import IN_MEMORY
@@ -109,6 +110,25 @@ def describe(env: Env) -> tuple[str, dict[str, Any]] | None:
         if type(env) is build or (build is cluster.trace_replay and replays_file):
             return name, {key: settings[key] for key in inspect.signature(build).parameters}
     return None
+
+
+def factory_defaults(path: str) -> dict[str, Any]:
+    """Those defaults of `my.module:factory` that come back from a config unchanged."""
+    factory = import_object(path)
+    is_env = isinstance(factory, type) and issubclass(factory, Env)
+    # A config gives lists, which an Env turns into tuples where its annotation says so.
+    fields = field_annotations(factory) if is_env else {}
+    tuples = {name for name, kind in fields.items() if (get_origin(kind) or kind) is tuple}
+
+    def is_plain(name: str, value: Any) -> bool:
+        items = value if name in tuples and type(value) is tuple else [value]
+        return all(x is None or (type(x) in (bool, int, float, str) and x == x) for x in items)
+
+    return {
+        name: parameter.default
+        for name, parameter in inspect.signature(factory).parameters.items()
+        if parameter.kind != parameter.POSITIONAL_ONLY and is_plain(name, parameter.default)
+    }
 
 
 def import_object(path: str) -> Any:

@@ -10,7 +10,9 @@ import numpy as np
 from jax import Array
 
 from jaxrl.core.agent import History
+from jaxrl.core.errors import UsageError
 from jaxrl.core.evaluation import Evaluation
+from jaxrl.core.keys import as_key
 from jaxrl.core.policy import Policy
 from jaxrl.core.settings import Count, checked
 from jaxrl.core.trajectory import Trajectory
@@ -36,7 +38,7 @@ def evaluate(
     key: Array,
     *,
     samples: Count = 1,
-    greedy: bool = False,
+    greedy: bool = True,
     rollout_length: Count = 256,
     reply_length: Count | None = None,
     stop: tuple[str, ...] = (),
@@ -48,9 +50,11 @@ def evaluate(
     their `std` and the expected `best_of_k` and `worst_of_k` for k = 2, 4, …, `samples`. Sampling
     is as in the policy's training, or at temperature 1. A task that always fails is left out.
     """
+    if greedy and samples > 1:
+        raise UsageError(f"samples={samples} greedy replies would be alike. Add greedy=False.")
     limits = Limits.of(rollout_length, reply_length, stop_tokens(policy, stop))
     source = Rollouts.of(model_of(policy).chat, as_sets(tasks), samples, limits)
-    return on_rollouts(policy, source, key, source.size, samples, batch_size, greedy)
+    return on_rollouts(policy, source, as_key(key), source.size, samples, batch_size, greedy)
 
 
 def _evenly(items: Sequence[Sequence[Item]], most: int) -> list[Item]:

@@ -14,6 +14,7 @@ from jax import Array
 
 from jaxrl.core import metrics, sharding
 from jaxrl.core.agent import Agent, Variables, with_frozen, without_frozen
+from jaxrl.core.keys import as_key
 from jaxrl.core.metrics import Metrics, Tallies
 from jaxrl.core.policy import Policy
 from jaxrl.core.struct import PyTree
@@ -80,7 +81,7 @@ class LanguageLearner(OnPolicy):
 
     def init(self, key: Array, variables: Mapping[str, Variables] | None = None) -> LearnerState:
         self._warn_if_stale()
-        key, adapter_key = jax.random.split(key)
+        key, adapter_key = jax.random.split(as_key(key))
         actor = sharding.spread(self.mesh, trainable(self.model, adapter_key))
         given = {"actor": actor}
         if "critic" in self.networks:

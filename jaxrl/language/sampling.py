@@ -132,7 +132,7 @@ def generate(
     prompts: Sequence[Prompt],
     key: Array | None = None,
     *,
-    max_tokens: Count = 256,
+    reply_length: Count = 256,
     temperature: Temperature = 1.0,
     top_k: Count | None = None,
     top_p: TopP | None = None,
@@ -142,12 +142,14 @@ def generate(
     """A reply to each prompt, a user's text or a list of messages. Greedy without a key."""
     if isinstance(prompts, str):
         raise UsageError("prompts must be a list: put the one prompt in brackets.")
+    if key is None and (temperature, top_k, top_p) != (1, None, None):
+        raise UsageError("temperature, top_k and top_p are for sampling, which needs a key.")
     policy = configured(policy, sampling=Sampling(temperature, top_k, top_p))
     openings = [model_of(policy).chat.opening(prompt) for prompt in prompts]
     stops, replies = stop_tokens(policy, stop), []
     for first in range(0, len(openings), batch_size):
         own_key = jax.random.fold_in(jax.random.key(0) if key is None else key, first)
         padded = left_padded(openings[first : first + batch_size])
-        limits = [max_tokens] * len(padded)
-        replies += sample(policy, padded, limits, own_key, max_tokens, stops, key is None)
+        limits = [reply_length] * len(padded)
+        replies += sample(policy, padded, limits, own_key, reply_length, stops, key is None)
     return [text_of(policy, reply.tokens) for reply in replies]

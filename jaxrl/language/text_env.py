@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jaxrl.core.errors import UsageError
+from jaxrl.language import rewards
 from jaxrl.language.chat import Message, Prompt, Tools
 from jaxrl.language.rewards import GroupReward, Parts, Reply, Reward, parse_calls
 from jaxrl.language.tasks import Task
@@ -101,6 +102,9 @@ class SingleTurn(TextEnv):
             callable(x) or isinstance(x, GroupReward) for x in self.rewards
         ):
             raise UsageError(f"reward={reward!r} must be a function of a Reply, or a list of them.")
+        for name in rewards.__all__:
+            if getattr(rewards, name) in self.rewards:
+                raise UsageError(f"rewards.{name} builds a reward. Call it: rewards.{name}().")
 
     def reset(self, task: Task) -> tuple[Any, Prompt]:
         if not task.messages:

@@ -20,6 +20,7 @@ from jaxrl.core.agent import Agent, Named, Variables
 from jaxrl.core.env import Env
 from jaxrl.core.errors import UsageError
 from jaxrl.core.host_rollout import HostRollout, Stepper
+from jaxrl.core.keys import as_key
 from jaxrl.core.metrics import Metrics, Tallies
 from jaxrl.core.policy import Policy
 from jaxrl.core.settings import Scalar, require_divisible
@@ -126,7 +127,8 @@ class Learner(abc.ABC):
     def _init_with(
         self, example: Named, key: Array, given: Mapping[str, Variables]
     ) -> LearnerState:
-        key, env_key, objective_key, *network_keys = jax.random.split(key, 3 + len(self.networks))
+        keys = jax.random.split(as_key(key), 3 + len(self.networks))
+        key, env_key, objective_key, *network_keys = keys
         networks = {
             name: network.init(network_key, example, given.get(name))
             for (name, network), network_key in zip(

@@ -6,6 +6,7 @@ from typing import Any
 
 from jax import Array
 
+from jaxrl.core.errors import UsageError
 from jaxrl.core.metrics import Mean
 from jaxrl.core.settings import Scalar
 from jaxrl.core.struct import PyTree
@@ -102,6 +103,8 @@ def term(
     reads_columns: int = 0,
 ) -> Callable[[LossFunction], Term]:
     """Make a `Term` from `function(batch, nets, key)`. It is logged as `loss/<function name>`."""
+    if callable(trains):
+        raise UsageError('Name the network that the term trains, as in @term("actor").')
     networks = (trains,) if isinstance(trains, str) else tuple(trains)
     return lambda loss: Term(
         loss.__name__, loss, networks, weight, mask, aggregation, reads_columns=reads_columns

@@ -43,7 +43,8 @@ def compare(
         `interval`, and the mean `difference` from the first entry with its `difference_interval`.
         Intervals are 95% bootstrap intervals over episodes.
     """
-    return compare_with([os.fspath(x) for x in entries], episodes, seed, best, flatten(overrides))
+    names = [os.fspath(coerce("entries", entry, str | os.PathLike)) for entry in entries]
+    return compare_with(names, episodes, seed, best, flatten(overrides))
 
 
 def compare_with(

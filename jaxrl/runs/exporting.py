@@ -14,7 +14,7 @@ from jaxrl.core import feedback
 from jaxrl.core.env import Env
 from jaxrl.core.errors import UsageError, import_extra
 from jaxrl.core.policy import Policy
-from jaxrl.core.settings import coerce
+from jaxrl.core.settings import checked, coerce
 from jaxrl.core.struct import PyTree
 from jaxrl.runs import folder
 from jaxrl.runs.config import FORMAT
@@ -25,6 +25,7 @@ Flat = Callable[..., tuple[Array, ...]]
 _ONNX_BOOL = 9
 
 
+@checked()
 def export(
     env: Env,
     policy: Policy,

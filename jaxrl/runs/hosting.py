@@ -19,7 +19,7 @@ from jaxrl.runs.config import Config, storable, to_yaml
 from jaxrl.runs.fingerprint import differ
 from jaxrl.runs.member import Member, show
 from jaxrl.runs.progress_bar import ProgressBar
-from jaxrl.runs.resolve import resolve
+from jaxrl.runs.resolve import is_sweep, resolve
 
 # A resumed run may give these anew; left out, they keep their stored values.
 _MAY_CHANGE = ("eval_every", "checkpoint_every", "log_every", "keep_checkpoints", "devices")
@@ -91,9 +91,10 @@ def _continued(path: Path, stored: Config, config: Config, layers: list[Config])
             raise UsageError(f"The tasks are not those that {path} trained on. Name a new folder.")
         if name not in _MAY_CHANGE and not (grows and now > before):
             raise UsageError(
-                f"{path} holds a run with {name}={show(before)}, not {name}={show(now)}; only "
-                f"steps may change, by growing. Name a new folder, or continue that run with its "
-                f"own config, {path / 'config.yaml'}."
+                f"{path} holds a run with {name}={show(before)}, not {name}={show(now)}; of the "
+                "settings that shape a run, only steps may change, by growing. Name a new folder, "
+                f"or continue that run as it is: jaxrl {'sweep' if is_sweep(stored) else 'train'} "
+                f"{path}"
             )
     return config
 

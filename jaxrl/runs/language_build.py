@@ -33,13 +33,15 @@ _GENERATED_TASKS = 1_000
 
 @checked()
 def _judge(
-    model: str, rubric: str | None = None, together: bool = False, max_tokens: Count = 256
+    model: str, rubric: str | None = None, together: bool = False, reply_length: Count = 256
 ) -> Any:
     opened = weights.open_model(model)
     loaded = functools.cache(lambda: weights.with_weights(opened))
     given = {} if rubric is None else {"rubric": rubric}
     return rewards.judge(
-        lambda x: language.generate(loaded(), x, max_tokens=max_tokens), together=together, **given
+        lambda x: language.generate(loaded(), x, reply_length=reply_length),
+        together=together,
+        **given,
     )
 
 

@@ -43,7 +43,7 @@ def plot(
             one finished sweep's returns.
         axes: the swept settings that those two show; by default the first two, or all.
     """
-    paths = [Path(path) for path in folders]
+    paths = [Path(coerce("folders", path, str | os.PathLike)) for path in folders]
     if not paths or (coerce("kind", kind, Kind) != "curves" and len(paths) > 1):
         raise UsageError(f"A {kind} plot takes {'a' if paths else 'at least one'} folder.")
     with mpl.rc_context(STYLE):
@@ -106,7 +106,9 @@ def _label(path: Path, settings: Config, folders: int) -> str:
 def _read_curves(path: Path, metric: str) -> dict[int, Curve]:
     rows, metric = read_rows(path / "metrics.csv"), as_text(metric)
     if rows and metric not in rows[0]:
-        raise unknown_name("metric", metric, rows[0])
+        if metric == "eval_return":
+            raise UsageError(f"{path} has logged no eval_return. Train it with --eval-every.")
+        raise UsageError(f"{path}: {unknown_name('metric', metric, rows[0])}")
     curves: dict[int, Curve] = collections.defaultdict(dict)
     try:
         for row in rows:

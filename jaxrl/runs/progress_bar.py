@@ -39,6 +39,8 @@ class ProgressBar(Callback):
             self._bar.stop()
 
     def start(self, member: Member, steps: int) -> None:
+        if steps and not any(self._steps.values()):
+            self._console.print(f"{self._title}  resumes at step {steps:,}", soft_wrap=True)
         self._steps[member.index] = steps
 
     def log(self, member: Member, row: Row) -> None:

@@ -12,6 +12,7 @@ from jaxrl.core.env import Env
 from jaxrl.core.errors import UsageError
 from jaxrl.core.policy import Policy, as_policy
 from jaxrl.core.rollout import Episodes, start, take_step
+from jaxrl.core.settings import checked
 from jaxrl.envs.brax_adapter import BraxEnv
 from jaxrl.envs.pictures import picture
 
@@ -22,6 +23,7 @@ def suffix(env: Env) -> str:
     return ".html" if isinstance(env, BraxEnv) else ".gif"
 
 
+@checked()
 def render(
     env: Env,
     policy: Policy | Agent,

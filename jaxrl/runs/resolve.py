@@ -11,7 +11,7 @@ from jaxrl.core.env import Env
 from jaxrl.core.errors import UsageError, unknown_name
 from jaxrl.core.settings import Count, coerce
 from jaxrl.core.struct import Struct
-from jaxrl.envs.registry import describe, env_names
+from jaxrl.envs.registry import describe, env_names, factory_defaults
 from jaxrl.runs import build, language_settings, stored_data
 from jaxrl.runs.config import (
     OBJECT_SETTINGS,
@@ -29,6 +29,7 @@ from jaxrl.teaching import Design
 
 _CONFIGS = Path(__file__).parent / "configs"
 _PRESETS = Path(__file__).parent / "presets"
+_LEARNERS = [*build.LEARNERS, *language_settings.LEARNERS]
 
 
 class SweepOptions(Struct):
@@ -69,12 +70,15 @@ def gather(source: str | os.PathLike[str] | Design, env: Any, overrides: Config)
     overrides = overrides if env is None else {"env": env} | overrides
     if isinstance(source, Design) or (isinstance(source, str) and build.names_code(source)):
         return override({"design": source}, overrides)
+    if not isinstance(source, str | os.PathLike):
+        raise UsageError(
+            'learner must be a name, as in jaxrl.run("ppo", env, learning_rate=1e-3), or a config. '
+            "A learner that is built already trains with learner.train(key)."
+        )
     path = Path(source)
     if not path.exists() and (_CONFIGS / path.name).is_file() and path.name == str(source):
         path = _CONFIGS / path
-    if source in [*build.LEARNERS, *language_settings.LEARNERS] or not (
-        path.suffix or path.exists()
-    ):
+    if source in _LEARNERS or not (path.suffix or path.exists()):
         return override({"learner": source}, overrides)
     stored = read_config(path / "config.yaml" if path.is_dir() else path)
     for name, known in (("learner", lambda: build.LEARNERS), ("env", env_names)):
@@ -82,6 +86,16 @@ def gather(source: str | os.PathLike[str] | Design, env: Any, overrides: Config)
             spelled = {option.lower(): option for option in known()}
             stored[name] = spelled.get(stored[name].lower(), stored[name])
     return override(_with_env_spelling(stored), overrides)
+
+
+def home(
+    source: str | os.PathLike[str] | Design, out: str | os.PathLike[str] | None
+) -> str | os.PathLike[str] | None:
+    """Where a request trains: in `out`, or else in the run's folder that it names."""
+    if out is not None or isinstance(source, Design) or source in _LEARNERS:
+        return out
+    stored = Path(source, "config.yaml")
+    return source if stored.is_file() and "format" in read_config(stored) else None
 
 
 def _with_env_spelling(config: Config) -> Config:
@@ -154,15 +168,21 @@ def resolve(layers: list[Config]) -> Config:
 
 
 def with_env_defaults(config: Config, env: Env) -> Config:
-    """The config with every setting of a built-in env spelled out, and its files pinned."""
+    """The config with the settings of a named env spelled out, and its files pinned."""
     config = config | stored_data.pinned(config)
-    if isinstance(config["env"], str) and ":" not in config["env"]:
-        unswept = {k: v for k, v in _by_name(env).items() if f"sweep.{k}" not in config}
-        # A file is stored by its whole path, so that the run loads from any folder, and its
-        # checksum as it is now, so that a resumed run notices a change.
-        files = {k: v for k, v in unswept.items() if k in ("env.trace", "env.jobs_checksum")}
-        return {"learner": config["learner"]} | unswept | config | files
-    return config
+    name = config["env"]
+    if not isinstance(name, str):
+        return config
+    if ":" in name and not name.startswith("gymnasium/"):
+        usual = flatten({"env": factory_defaults(name) | {"name": name}})
+    else:
+        usual = _by_name(env)
+    unswept = {k: v for k, v in usual.items() if f"sweep.{k}" not in config}
+    # A file is stored by its whole path, so that the run loads from any folder, and its
+    # checksum as it is now, so that a resumed run notices a change.
+    pinned = ("env.trace", "env.jobs_checksum") if name == "cluster/trace" else ()
+    files = {k: v for k, v in unswept.items() if k in pinned}
+    return {"learner": config["learner"]} | unswept | config | files
 
 
 def catalogue() -> dict[str, list[str]]:

@@ -21,7 +21,7 @@ from jaxrl.runs.loop import Loop
 from jaxrl.runs.member import Member
 from jaxrl.runs.options import Options
 from jaxrl.runs.program import actor_variables
-from jaxrl.runs.resolve import gather, is_sweep, resolve, with_env_defaults
+from jaxrl.runs.resolve import gather, home, is_sweep, resolve, with_env_defaults
 from jaxrl.runs.simulator_program import program_for
 from jaxrl.runs.sizing import choose_num_envs
 from jaxrl.runs.stages import Run
@@ -43,7 +43,8 @@ def run(
     """`jaxrl train` from Python: train from the preset, with logs and checkpoints in a folder.
 
     Args:
-        learner: a name such as `"ppo"`, the path of a YAML config, or a `teaching.Design`.
+        learner: a name such as `"ppo"`, the path of a YAML config, a `teaching.Design`, or a
+            run's folder, which continues there unless `out` names another.
         env: a name, a dict such as `{"name": "CartPole-v1", "gravity": 5}`, or an `Env`.
         out: the folder; by default a new one under `runs/`. If it holds this run already, the run
             continues from its last checkpoint.
@@ -51,7 +52,7 @@ def run(
         progress: show a progress bar on standard error.
         **settings: the learner's, and a run's own such as `seed`; see docs/runs.md.
     """
-    return train(gather(learner, env, settings), out, callbacks, progress)
+    return train(gather(learner, env, settings), home(learner, out), callbacks, progress)
 
 
 def train(

@@ -12,6 +12,7 @@ from jaxrl.core import host, trees
 from jaxrl.core.agent import Variables
 from jaxrl.core.env import FOR_HEURISTICS, Env
 from jaxrl.core.errors import UsageError
+from jaxrl.core.keys import as_key
 from jaxrl.core.metrics import Tallies
 from jaxrl.core.settings import Scalar
 from jaxrl.core.struct import PyTree
@@ -39,7 +40,7 @@ class Together(Learner):
         return Members(tuple(self.learners[name].actor for name, _ in self.sizes), self.sizes)
 
     def init(self, key: Array, variables: Mapping[str, Variables] | None = None) -> LearnerState:
-        key, env_key, *keys = jax.random.split(key, 2 + len(self.sizes))
+        key, env_key, *keys = jax.random.split(as_key(key), 2 + len(self.sizes))
         given = self.actor.split(variables["actor"]) if variables else [None] * len(keys)
         states = {
             name: self._widened(name).init(own_key, own and {"actor": own})._replace(episodes=None)

@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 
@@ -19,6 +20,26 @@ def test_eval_in_a_new_process_prints_only_json(finished):
     command = [sys.executable, "-m", "jaxrl", "eval", finished.folder, "--episodes=5", "--json"]
     result = json.loads(subprocess.check_output([*command, "env.prize=3"]))
     assert (result["mean_return"], result["returns"], result["first_arm"]) == (3, [3] * 5, 1)
+
+
+def test_a_folder_continues_in_place(jaxrl, finished, tmp_path):
+    folder = shutil.copytree(finished.folder, tmp_path / "copy")
+    code, output, progress = jaxrl("train", folder, "steps=3200", "--json")
+    assert code == 0
+    assert "resumes at step 2,560" in progress
+    assert json.loads(output)["folder"] == str(folder)
+    assert not (tmp_path / "runs").exists()
+
+
+def test_compare_prints_a_row_for_each_figure_and_entry(jaxrl, finished):
+    code, output, _ = jaxrl("compare", finished.folder, "random", "--episodes", 16)
+    header, first, second, *others = output.splitlines()
+    assert code == 0
+    assert f"minus {finished.folder}" in header
+    assert first.split()[:3] == ["return", str(finished.folder), "1"]
+    _, mean, _, _, _, difference, *_ = second.split()
+    assert float(difference) == pytest.approx(float(mean) - 1, abs=1e-3)
+    assert len(others) == 2
 
 
 def test_list_shows_names_and_settings(jaxrl):
@@ -59,6 +80,9 @@ MISTAKES = {
     "train missing.yaml": "Cannot read missing.yaml",
     "eval nowhere": "nowhere is not a run",
     "train ppo CartPole-v1 --learning-rate 0.1": "write learning_rate=VALUE",
+    "train ppo CartPole-v1 --resume": "same --out resumes",
+    "train ppo CartPole-v1 --seeds 4": "belongs to `jaxrl sweep`",
+    "train ppo CartPole-v1 gamma=0.9,0.99": "`jaxrl sweep` tries",
     "plot nowhere": "nowhere is not a run",
     "train dqn Pendulum-v1": "Use ",
     "train bc CartPole-v1": "data=",

@@ -45,7 +45,7 @@ def teacher():
 
 
 def test_sft_of_all_weights_learns_the_answers_and_when_to_stop(teacher):
-    assert language.generate(teacher, [8 * "a", 8 * "b"], max_tokens=8) == ["x", "Y"]
+    assert language.generate(teacher, [8 * "a", 8 * "b"], reply_length=8) == ["x", "Y"]
     assert not teacher.variables.frozen
 
 
@@ -209,7 +209,7 @@ def test_failing_rewards_drop_their_rows_unless_all_fail():
 def test_evaluation_gives_the_mean_and_the_best_of_k(key):
     close([best_of(np.array([0, 0, 1, 0]), k) for k in (1, 2, 4)], [0.25, 0.5, 1])
     odd = tiny.letters(lambda reply: ord(reply.text[:1] or "a") % 2)
-    result = language.evaluate(tiny.model(), odd, key, samples=6, rollout_length=1)
+    result = language.evaluate(tiny.model(), odd, key, samples=6, greedy=False, rollout_length=1)
     ordered = [
         result.figures[f"{x}_of_{k}"].mean()
         for x, k in [("worst", 6), ("worst", 2), ("best", 2), ("best", 4)]

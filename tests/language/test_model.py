@@ -95,11 +95,21 @@ def test_lengths_fall_into_few_buckets():
 
 
 def test_replies_end_at_a_stop_token():
-    (whole,) = language.generate(tiny.model(), ["hi"], max_tokens=8)
-    (short,) = language.generate(tiny.model(), ["hi"], max_tokens=8, stop=whole[2])
+    (whole,) = language.generate(tiny.model(), ["hi"], reply_length=8)
+    (short,) = language.generate(tiny.model(), ["hi"], reply_length=8, stop=whole[2])
     assert short == whole[: whole.index(whole[2]) + 1]
     with pytest.raises(UsageError, match="must be one token"):
         language.generate(tiny.model(), ["hi"], stop="ab")
+
+
+def test_settings_that_would_be_ignored_are_refused(key):
+    tasks = language.read_tasks(tiny.rows())
+    with pytest.raises(UsageError, match="needs a key"):
+        language.generate(tiny.model(), ["hi"], temperature=2)
+    with pytest.raises(UsageError, match="greedy=False"):
+        language.evaluate(tiny.model(), language.TaskSet(tasks, tiny.accuracy), key, samples=4)
+    with pytest.raises(UsageError, match="Call it"):
+        language.evaluate(tiny.model(), language.TaskSet(tasks, language.rewards.overlong), key)
 
 
 def test_a_saved_model_has_its_adapter_merged_in(tmp_path, key):

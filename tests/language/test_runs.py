@@ -130,7 +130,7 @@ stages:
     result = jaxrl.run(tmp_path / "both.yaml", out=tmp_path / "run", progress=False)
     assert list(result.summary["stages"]) == ["warm", "then"]
     assert (result.summary["steps"], result.summary["eval_figures"]["accuracy"]) == (0, 1)
-    assert language.generate(jaxrl.load(tmp_path / "run"), [8 * "a", 8 * "b"], max_tokens=1) == [
+    assert language.generate(jaxrl.load(tmp_path / "run"), [8 * "a", 8 * "b"], reply_length=1) == [
         "x",
         "Y",
     ]
