@@ -76,17 +76,22 @@ def dynamic_sampling(rounds: Count = 1, passing: Scalar | None = None) -> Transf
 
 
 @checked()
-def mask_truncated(time_limits: bool = True) -> Transform:
+def mask_truncated(time_limits: bool = True, *, whole_groups: bool = True) -> Transform:
     """Mask the episodes that were cut short. Their rewards still count in their groups.
 
     With `time_limits=False` that is only those which the rollout cut before the env ended them.
+    With `whole_groups=False`, a group in which every episode was cut is left as it is. Otherwise a
+    policy that has come to overrun every episode gets no gradient, and never recovers.
     """
 
     @transform
     def mask_truncated(batch: Batch, nets: Networks, key: Array) -> Batch:
         require_episodes(batch)
         short = batch.get("cut", False) | (time_limits & batch["truncated"] & ~batch["terminated"])
-        return batch | {"mask": batch["mask"] & ~short.any(0)}
+        masked = short.any(0)
+        if not whole_groups:
+            masked &= groups_of(batch).among(~masked).size > 0
+        return batch | {"mask": batch["mask"] & ~masked}
 
     return mask_truncated
 

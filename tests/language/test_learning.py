@@ -109,8 +109,6 @@ def test_a_multi_turn_task_is_learned_from_the_models_tokens_alone(key):
 def test_every_recipe_learns(name, teacher):
     given = {"distill": [teacher], "jsd": [teacher]}.get(name, [])
     objective = getattr(recipes, name)(*given)
-    if name == "dapo":
-        objective = recipes.dapo(mask_cut=False)
     more = {"expert": examples(answer="xY"), "group_size": 16} if name in ("mix", "chord") else {}
     settings = SIZES | {"iterations": 40, "learning_rate": 0.005, "objective": objective} | more
     if given:  # a frozen head this narrow cannot be as sure as the teacher

@@ -56,6 +56,13 @@ def test_a_truncated_episode_is_masked_but_counts_in_its_group_and_the_denominat
     close(descent(batch, np.zeros((1, 3)), loss)[1], [[2 / 3, 1 / 3, 0]])
 
 
+def test_a_group_that_was_cut_whole_may_be_spared():
+    cut, group = jnp.array([[False, True, True, True]]), jnp.array([[0, 0, 1, 1]])
+    batch = single_steps([1, 2, 3, 4]) | {"truncated": cut, "terminated": ~cut, "group": group}
+    mask = prepared(batch, obj.mask_truncated(whole_groups=False))[1]["mask"]
+    assert mask.tolist() == [[True, False, True, True]]
+
+
 @pytest.mark.parametrize(("length", "counted"), [(3, False), (4, True)])
 def test_an_envs_own_time_limit_need_not_mask(length, counted, key):
     played = jaxrl.record(Walk(length=4), agents.random_agent(Walk.action_space), key, steps=length)

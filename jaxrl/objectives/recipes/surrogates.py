@@ -57,12 +57,12 @@ def dapo(
 ) -> Objective:
     """A wider upper clip, on groups of mixed success that end in time (Yu et al. 2025).
 
-    Where `rollout_length` cuts every episode, as in an endless env, set `mask_cut=False`.
+    `mask_cut` masks the episodes that `rollout_length` cuts, unless it cuts their whole group.
     """
     core = obj.chain(
         obj.dynamic_sampling(rounds),
         obj.length_penalty(length_weight, length_limit, length_zone),
-        *([obj.mask_truncated(time_limits=False)] if mask_cut else []),
+        *([obj.mask_truncated(time_limits=False, whole_groups=False)] if mask_cut else []),
         obj.group_relative(),
         obj.clipped_surrogate(low, high),
     )
