@@ -71,6 +71,10 @@ def test_an_old_style_key_is_the_same_key():
     assert jax.eval_shape(train, old) == jax.eval_shape(train, new)
 
 
+def test_a_default_that_is_given_again_keeps_its_type():
+    assert type(Bandit(prize=1).prize) is float
+
+
 def test_editing_an_envs_default_does_not_change_its_old_run(tmp_path, monkeypatch):
     def write(prize):
         source = f"from tests import probes\nclass Own(probes.Bandit):\n    prize: float = {prize}"

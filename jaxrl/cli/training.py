@@ -132,10 +132,11 @@ def train(
     cadence = {"eval_every": eval_every, "checkpoint_every": checkpoint_every}
     env, overrides = _split_request(request, seed=seed, devices=devices, **cadence)
     with _training(log, distributed, coordinator, processes, process_id) as callbacks:
-        from jaxrl.runs import config, resolve, training
+        from jaxrl.runs import config, resolve, stages, training
 
+        home = stages.home(source, out)
         layers = resolve.gather(source, env, config.parse_overrides(overrides))
-        folder, summary, _ = training.train(layers, resolve.home(source, out), callbacks, not quiet)
+        folder, summary, _ = training.train(layers, home, callbacks, not quiet)
     if json and _is_first_process():
         print_json({"folder": str(folder)} | summary)
     elif _is_first_process():
@@ -175,13 +176,12 @@ def sweep(
     cadence = {"eval_every": eval_every, "checkpoint_every": checkpoint_every}
     env, overrides = _split_request(request, **flags, **cadence)
     with _training(log, distributed, coordinator, processes, process_id) as callbacks:
-        from jaxrl.runs import config, resolve, sweeping
+        from jaxrl.runs import config, resolve, stages, sweeping
         from jaxrl.runs.search import parse_sweep
 
+        home = stages.home(source, out)
         layers = resolve.gather(source, env, parse_sweep(config.split_overrides(overrides)))
-        folder, summary = sweeping.run_sweep(
-            layers, resolve.home(source, out), callbacks, not quiet
-        )
+        folder, summary = sweeping.run_sweep(layers, home, callbacks, not quiet)
     if json and _is_first_process():
         print_json({"folder": str(folder)} | summary)
     elif _is_first_process():

@@ -103,16 +103,19 @@ def _prepare_defaults(cls: type) -> None:
 def _check_on_init(cls: Any, annotations: dict[str, Any]) -> None:
     init = cls.__init__
     signature = inspect.signature(init)
-    defaults = {
-        field.name: coerce(field.name, field.default, annotations[field.name])
+    declared = {
+        field.name: field.default
         for field in dataclasses.fields(cls)
         if field.init and field.default is not None and field.default is not dataclasses.MISSING
     }
+    defaults = {name: coerce(name, value, annotations[name]) for name, value in declared.items()}
 
     @functools.wraps(init)
     def checked_init(*args: Any, **kwargs: Any) -> None:
         bound = coerce_arguments(cls.__name__, signature, annotations, args, kwargs)
-        init(**(defaults | bound.arguments))
+        # An argument that is the default itself has not been coerced: `x: float = 0`, given 0.
+        usual = {k: v for k, v in defaults.items() if bound.arguments.get(k) is declared[k]}
+        init(**(defaults | bound.arguments | usual))
 
     cls.__init__ = checked_init
 

@@ -122,7 +122,8 @@ def factory_defaults(path: str) -> dict[str, Any]:
 
     def is_plain(name: str, value: Any) -> bool:
         items = value if name in tuples and type(value) is tuple else [value]
-        return all(x is None or (type(x) in (bool, int, float, str) and x == x) for x in items)
+        kinds = (bool, int, float, str, type(None))
+        return all(type(x) in kinds and str(x) != "nan" and x != "None" for x in items)
 
     return {
         name: parameter.default

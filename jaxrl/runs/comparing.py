@@ -97,7 +97,7 @@ def is_folder(name: str) -> bool:
 
 
 def _first_with(runs: dict[str, Config], overrides: Config) -> Config:
-    if "env" not in overrides and len({config["env"] for config in runs.values()}) != 1:
+    if "env" not in overrides and len({str(config["env"]) for config in runs.values()}) != 1:
         found = ", ".join(f"{name} is on {config['env']}" for name, config in runs.items())
         raise UsageError(f"Say which env to use, as env=NAME: {found or 'no run names one'}.")
     base, given = override(next(iter(runs.values()), {}), overrides)

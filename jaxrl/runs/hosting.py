@@ -12,7 +12,7 @@ from typing import Any
 import jax
 
 from jaxrl.core.errors import UsageError
-from jaxrl.runs import folder, hosts
+from jaxrl.runs import folder, hosts, stages
 from jaxrl.runs.callbacks import Callback, CsvLog, Row, TensorBoardLog, read_rows
 from jaxrl.runs.checkpoints import AFTER_FULL_DISK
 from jaxrl.runs.config import Config, storable, to_yaml
@@ -94,7 +94,7 @@ def _continued(path: Path, stored: Config, config: Config, layers: list[Config])
                 f"{path} holds a run with {name}={show(before)}, not {name}={show(now)}; of the "
                 "settings that shape a run, only steps may change, by growing. Name a new folder, "
                 f"or continue that run as it is: jaxrl {'sweep' if is_sweep(stored) else 'train'} "
-                f"{path}"
+                f"{stages.whole_run(path)}"
             )
     return config
 

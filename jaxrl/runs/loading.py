@@ -60,6 +60,8 @@ def open_run(
     path: Path, member: int | None, best: bool, overrides: Config, without: Collection[str] = ()
 ) -> Loaded:
     """A run's config, env and policy, with overrides and `without` some stored settings."""
+    if member and (is_design_run(path) or sequences.is_sequence_run(path)):
+        raise UsageError(f"{path} is no sweep, so it has no member {member}.")
     if is_design_run(path):
         config, design, trained = open_design(path, best, overrides)
         return Loaded(config, design.env, design.policy(trained))
@@ -67,9 +69,8 @@ def open_run(
         if best:
             raise UsageError("A sequence has no best weights: each task builds on the last ones.")
         return Loaded(*sequences.open_task(path, overrides))
+    _refuse_language(path)
     stored = _Stored.find(path, member)
-    if "model" in stored.config:
-        raise UsageError(f"{path} holds a language model: only eval and export apply to it.")
     unneeded = dict.fromkeys(set(_TRAINING_ONLY) & set(stored.config))
     dropped = {*without, *(name for name in stored.config if name.split(".")[0] in unneeded)}
     kept = {name: value for name, value in stored.config.items() if name not in dropped}
@@ -133,8 +134,18 @@ def assess(
 
 
 def member_settings(path: Path) -> Config:
-    """The config of a run, or of a sweep's member."""
+    """The config of a run or of a sweep's member; of a design's, the env alone."""
+    _refuse_language(path)
+    if sequences.is_sequence_run(path):
+        raise UsageError(f"{path} has a policy for each task. Score one: jaxrl eval {path} task=1")
+    if is_design_run(path):
+        return {"env": designs.design_of(folder.require_run(path)).env}
     return _Stored.find(path, None).config
+
+
+def _refuse_language(path: Path) -> None:
+    if is_language_run(path):
+        raise UsageError(f"{path} holds a language model: only eval and export apply to it.")
 
 
 def initial_weights(program: Program) -> dict[str, Variables]:

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from jaxrl.core.errors import UsageError, unknown_name
 from jaxrl.core.settings import coerce
-from jaxrl.runs import folder, statistics
+from jaxrl.runs import folder, stages, statistics
 from jaxrl.runs.callbacks import as_text, read_rows
 from jaxrl.runs.config import Config
 from jaxrl.runs.member import label_words, show
@@ -49,10 +49,11 @@ def plot(
     with mpl.rc_context(STYLE):
         figure = Figure(figsize=(8, 4.5), layout="constrained")
         if kind == "curves":
-            config = folder.require_run(split_member(paths[0])[0])
+            parts = [part for path in paths for part in stages.folders(path)]
+            config = folder.require_run(split_member(parts[0])[0])
             if metric == "episode_return" and ("data" in config or "sweep.data" in config):
                 metric = "eval_return"  # an offline learner plays no episodes of its own
-            _draw_curves(figure.subplots(), _curves(paths, metric), metric)
+            _draw_curves(figure.subplots(), _curves(parts, metric), metric)
         else:
             draw = _draw_heatmap if kind == "heatmap" else _draw_parallel
             draw(figure.subplots(), *_ranking(paths[0], axes))

@@ -10,6 +10,7 @@ from PIL import Image, ImageDraw, ImageOps
 from jaxrl.core.agent import Agent
 from jaxrl.core.env import Env
 from jaxrl.core.errors import UsageError
+from jaxrl.core.host import runs_on_host
 from jaxrl.core.policy import Policy, as_policy
 from jaxrl.core.rollout import Episodes, start, take_step
 from jaxrl.core.settings import checked
@@ -34,6 +35,8 @@ def render(
     fps: float = 25,
 ) -> None:
     """Play one greedy episode, for at most `steps` steps (up to 5,000), and write it to `out`."""
+    if runs_on_host(env):
+        raise UsageError("An outside simulator is not rendered: use its own render_mode.")
     path = Path(out)
     if path.suffix.lower() != suffix(env):
         raise UsageError(f"{path} must end in {suffix(env)} for this env.")

@@ -29,7 +29,7 @@ from jaxrl.teaching import Design
 
 _CONFIGS = Path(__file__).parent / "configs"
 _PRESETS = Path(__file__).parent / "presets"
-_LEARNERS = [*build.LEARNERS, *language_settings.LEARNERS]
+LEARNER_NAMES = [*build.LEARNERS, *language_settings.LEARNERS]
 
 
 class SweepOptions(Struct):
@@ -78,7 +78,7 @@ def gather(source: str | os.PathLike[str] | Design, env: Any, overrides: Config)
     path = Path(source)
     if not path.exists() and (_CONFIGS / path.name).is_file() and path.name == str(source):
         path = _CONFIGS / path
-    if source in _LEARNERS or not (path.suffix or path.exists()):
+    if source in LEARNER_NAMES or not (path.suffix or path.exists()):
         return override({"learner": source}, overrides)
     stored = read_config(path / "config.yaml" if path.is_dir() else path)
     for name, known in (("learner", lambda: build.LEARNERS), ("env", env_names)):
@@ -86,16 +86,6 @@ def gather(source: str | os.PathLike[str] | Design, env: Any, overrides: Config)
             spelled = {option.lower(): option for option in known()}
             stored[name] = spelled.get(stored[name].lower(), stored[name])
     return override(_with_env_spelling(stored), overrides)
-
-
-def home(
-    source: str | os.PathLike[str] | Design, out: str | os.PathLike[str] | None
-) -> str | os.PathLike[str] | None:
-    """Where a request trains: in `out`, or else in the run's folder that it names."""
-    if out is not None or isinstance(source, Design) or source in _LEARNERS:
-        return out
-    stored = Path(source, "config.yaml")
-    return source if stored.is_file() and "format" in read_config(stored) else None
 
 
 def _with_env_spelling(config: Config) -> Config:

@@ -1,5 +1,6 @@
 """Runs one after another in one folder, each building on those before."""
 
+import contextlib
 import os
 import re
 from collections.abc import Callable
@@ -13,7 +14,8 @@ from jaxrl.core.policy import Policy
 from jaxrl.runs import build, folder, language_build, language_settings
 from jaxrl.runs.config import Config, section, storable, to_yaml, without_replaced
 from jaxrl.runs.fingerprint import is_placeholder
-from jaxrl.runs.resolve import resolve
+from jaxrl.runs.plan import split_member
+from jaxrl.runs.resolve import LEARNER_NAMES, resolve
 
 
 class Run(NamedTuple):
@@ -65,9 +67,8 @@ def merged(layers: list[Config]) -> Config:
     config: Config = {}
     for layer in layers:  # a later layer's shared setting also overrides the stages' own
         config = {
-            k: v
+            k: layer.get(k.split(".", 2)[-1], v) if k.startswith("stages.") else v
             for k, v in config.items()
-            if not (k.startswith("stages.") and k.split(".", 2)[-1] in layer)
         } | layer
     return config | language_settings.files_of(config)
 
@@ -87,10 +88,33 @@ def _begun(path: Path, config: Config) -> list[str]:
     return [name for name in names if (path / name / "checkpoints").is_dir()]
 
 
-def last_stage(path: Path) -> Path:
-    """The folder of the last stage that has begun; for any other run, the path as it is."""
+def folders(path: Path) -> list[Path]:
+    """The folders of the stages that have begun; for any other run, the path alone."""
     begun = _begun(path, folder.require_run(path)) if (path / "config.yaml").is_file() else []
-    return path / begun[-1] if begun else path
+    return [path / name for name in begun] or [path]
+
+
+def last_stage(path: Path) -> Path:
+    return folders(path)[-1]
+
+
+def whole_run(path: Path) -> Path:
+    """The run of which a folder is a stage or a sweep's member; any other path as it is."""
+    with contextlib.suppress(UsageError):  # a config.yaml above may be anyone's
+        if path in folders(path.parent):
+            return path.parent
+    return split_member(path)[0]
+
+
+def home(source: Any, out: str | os.PathLike[str] | None) -> str | os.PathLike[str] | None:
+    """Where a request trains: in `out`, or else in the run's folder that it names."""
+    if out is not None or not isinstance(source, str | os.PathLike) or source in LEARNER_NAMES:
+        return out
+    path = Path(source)
+    if (whole := whole_run(path)) != path:
+        raise UsageError(f"{path} is a part of {whole}. Name that folder to continue it.")
+    is_run = (path / "config.yaml").is_file() and "format" in folder.require_run(path)
+    return path if is_run else None
 
 
 def train(

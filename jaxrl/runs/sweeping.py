@@ -14,7 +14,7 @@ from jaxrl.core.env import Env
 from jaxrl.core.errors import UsageError
 from jaxrl.core.host import runs_on_host
 from jaxrl.core.policy import Policy
-from jaxrl.runs import build, folder, loading, sizing, statistics
+from jaxrl.runs import build, folder, loading, sizing, stages, statistics
 from jaxrl.runs.callbacks import Callback
 from jaxrl.runs.config import Config, flatten, section
 from jaxrl.runs.hosting import Host, continuing, hosting, write_summary
@@ -24,7 +24,7 @@ from jaxrl.runs.member import Member
 from jaxrl.runs.options import Options
 from jaxrl.runs.plan import Plan, member_config
 from jaxrl.runs.program import Program, traced_settings, varying_leaves
-from jaxrl.runs.resolve import SweepOptions, gather, home, resolve, with_env_defaults
+from jaxrl.runs.resolve import SweepOptions, gather, resolve, with_env_defaults
 from jaxrl.runs.search import Search
 from jaxrl.runs.training import PathLike
 
@@ -59,7 +59,8 @@ def sweep(
             `trials_at_once` and `members_at_once`; see docs/sweeps.md.
     """
     overrides = settings | flatten({"sweep": over or {}})
-    return run_sweep(gather(learner, env, overrides), home(learner, out), callbacks, progress)
+    out = stages.home(learner, out)
+    return run_sweep(gather(learner, env, overrides), out, callbacks, progress)
 
 
 def run_sweep(

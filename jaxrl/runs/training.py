@@ -21,7 +21,7 @@ from jaxrl.runs.loop import Loop
 from jaxrl.runs.member import Member
 from jaxrl.runs.options import Options
 from jaxrl.runs.program import actor_variables
-from jaxrl.runs.resolve import gather, home, is_sweep, resolve, with_env_defaults
+from jaxrl.runs.resolve import gather, is_sweep, resolve, with_env_defaults
 from jaxrl.runs.simulator_program import program_for
 from jaxrl.runs.sizing import choose_num_envs
 from jaxrl.runs.stages import Run
@@ -52,7 +52,8 @@ def run(
         progress: show a progress bar on standard error.
         **settings: the learner's, and a run's own such as `seed`; see docs/runs.md.
     """
-    return train(gather(learner, env, settings), home(learner, out), callbacks, progress)
+    out = stages.home(learner, out)
+    return train(gather(learner, env, settings), out, callbacks, progress)
 
 
 def train(

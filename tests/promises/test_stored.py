@@ -92,3 +92,35 @@ def test_a_run_resumes_after_its_data_has_moved_unless_the_data_changed(stored):
         jaxrl.run(folder, data=[moved, moved], out=folder, progress=False)
     resumed = jaxrl.run(folder, data=moved, steps=96, out=folder, progress=False)
     assert resumed.summary["steps"] == 96
+
+
+@pytest.mark.parametrize(
+    ("request_", "cause"),
+    [
+        ("compare stored/language random", "holds a language model"),
+        ("schedule cluster/deeprm --policy stored/language", "holds a language model"),
+        ("collect stored/sequence --out new-v0", "a policy for each task"),
+        ("train stored/stages/light steps=128", "is a part of stored/stages."),
+        ("sweep stored/sweep/1", "is a part of stored/sweep."),
+        ("train stored/stages gamma=0.5", "as it is: jaxrl train stored/stages\n"),
+        ("eval stored/design --member 7", "has no member 7"),
+    ],
+)
+def test_a_command_that_does_not_fit_the_run_says_why(request_, cause, stored, command):  # noqa: F811
+    code, _, message = command(*request_.split())
+    assert code == 2
+    assert cause in message
+
+
+def test_each_stage_has_a_curve(stored):
+    (axes,) = jaxrl.runs.plot(stored / "stages").axes
+    assert len(axes.lines) == 2
+
+
+@pytest.mark.slow
+def test_a_design_is_compared_and_collected_in_its_own_env(stored):
+    folder = stored / "design"
+    episodes = jaxrl.runs.collect(folder, episodes=8, seed=1, out=stored / "new-v0")
+    entries = jaxrl.runs.compare(folder, "random", episodes=8)["entries"]
+    assert entries[str(folder)]["return"]["mean"] > entries["random"]["return"]["mean"]
+    assert episodes.episodes == 8

@@ -10,6 +10,7 @@ from jaxrl.runs import resolve as resolving
 from jaxrl.runs.config import read_config
 from jaxrl.runs.program import traced_settings
 from jaxrl.runs.resolve import catalogue, gather, resolve
+from jaxrl.runs.stages import Course, merged
 from tests.runs.small import BANDIT, AtStep, assert_same_run, crash, small_run
 
 QUIET = {"progress": False, "eval_episodes": 16, "num_envs": 8}
@@ -84,6 +85,12 @@ def test_a_stage_starts_from_the_one_before(tmp_path):
     assert [x["eval_return"] for x in run.summary["stages"].values()] == [1, -1]
     obs = jaxrl.make("tests.probes:Bandit", offset=1000).reset(jax.random.key(0))[1]
     assert jaxrl.load(tmp_path).act((), obs)[1] == 0
+
+
+def test_a_stage_stays_when_all_its_settings_are_overridden():
+    course = Course(merged([{"stages.a.gamma": 0.5, "stages.b.steps": 9}, {"steps": 64}]))
+    assert course.names == ["a", "b"]
+    assert course.asked("b") == [{"steps": 64}] * 2
 
 
 @pytest.mark.slow
