@@ -184,7 +184,8 @@ def test_wandb_gets_the_rows_under_one_id(tmp_path):
 
 def test_every_run_is_scored_on_the_first_runs_env(finished, tmp_path):
     other = shutil.copytree(finished.folder, tmp_path / "other")
-    config = (other / "config.yaml").read_text().replace("  offset:", "  prize: 5\n  offset:")
+    config = (other / "config.yaml").read_text().replace("prize: 1\n", "prize: 5\n")
+    assert "prize: 5" in config
     (other / "config.yaml").write_text(config)
     entries = runs.compare(finished.folder, other, episodes=16)["entries"]
     assert [entry["return"]["mean"] for entry in entries.values()] == [1, 1]
