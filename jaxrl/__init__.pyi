@@ -31,17 +31,23 @@ from .errors import SimulatorError as SimulatorError, UsageError as UsageError
 from .learners import (
     a2c as a2c,
     bc as bc,
+    c51 as c51,
+    crossq as crossq,
     ddpg as ddpg,
     dqn as dqn,
+    droq as droq,
     dt as dt,
     es as es,
     grpo as grpo,
     iql as iql,
+    iqn as iqn,
     ppo as ppo,
     pqn as pqn,
+    qrdqn as qrdqn,
     reinforce as reinforce,
     sac as sac,
     td3 as td3,
+    tqc as tqc,
 )
 from .runs import load as load, run as run, sweep as sweep
 

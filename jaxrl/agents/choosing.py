@@ -41,6 +41,11 @@ def reads_action(agent: Agent, env: Env) -> bool:
     return any(partial_eval.dce_jaxpr(traced, [True] * len(traced.outvars))[1])
 
 
+def written_names(agent: Agent, env: Env) -> set[str]:
+    given = {"action": env.action_space.zeros()}
+    return set(jax.eval_shape(functools.partial(_writes, agent, env), given))
+
+
 def _writes(agent: Agent, env: Env, given: Named) -> dict[str, list[Array]]:
     """The arrays under each name that one step writes."""
     inputs, key = given | {"obs": env.observation_space.zeros()}, jax.random.key(0)

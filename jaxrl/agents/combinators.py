@@ -7,7 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl.agents.features import read
 from jaxrl.core import Agent, History, Named, Policy, PyTree, Tree, Variables, trees
+from jaxrl.core.agent import adapted
 from jaxrl.core.devices import tuning
 from jaxrl.core.keys import as_key, derive_several, fold_in
 from jaxrl.core.settings import Count, checked
@@ -50,7 +52,7 @@ class Group(Agent):
 
     def adapt(self, variables: Variables, history: History, live: Array) -> PyTree:
         parts = self.histories(variables, history)
-        return self.gather([member.adapt(own, seen, live) for member, own, seen in parts])
+        return self.gather([adapted(member, own, seen, live) for member, own, seen in parts])
 
 
 class Chain(Group):
@@ -87,7 +89,7 @@ class Chain(Group):
         for label, (member, own, seen) in parts:
             seen = seen._replace(inputs=inputs)
             if label in variables.stats:
-                stats[label] = member.adapt(own, seen, live)
+                stats[label] = adapted(member, own, seen, live)
             if len(stats) == len(variables.stats):
                 break
             inputs = inputs | member.replay(own, seen)[1]
@@ -96,8 +98,11 @@ class Chain(Group):
 
 def chain(*agents: Agent) -> Agent:
     """Run agents in order. Each sees the inputs and all earlier writes; later writes overwrite."""
-    parts = [agent.members if isinstance(agent, Chain) else (agent,) for agent in agents]
-    return Chain(sum(parts, ()))
+    return Chain(_in_a_row(agents))
+
+
+def _in_a_row(agents: Sequence[Agent]) -> tuple[Agent, ...]:
+    return sum((agent.members if type(agent) is Chain else (agent,) for agent in agents), ())
 
 
 class _SideBySide(Group):
@@ -164,31 +169,63 @@ def select(chooser: Agent, children: tuple[Agent, ...]) -> Agent:
 
 
 class Ensemble(_SideBySide):
-    output: str
+    outputs: tuple[str, ...]
 
     def step(
         self, variables: Variables, carry: PyTree, inputs: Named, key: Array
     ) -> tuple[PyTree, Named]:
         carries, writes = self.step_members(variables, carry, inputs, key)
-        return self.gather(carries), {self.output: jnp.stack([w[self.output] for w in writes])}
+        return self.gather(carries), trees.stack([self._chosen(own) for own in writes])
 
     def replay(self, variables: Variables, history: History) -> tuple[PyTree, Named]:
-        def replay(own: Variables, carry: PyTree, keys: Array) -> tuple[PyTree, Array]:
+        def replay(own: Variables, carry: PyTree, keys: Array) -> tuple[PyTree, Named]:
             carry, writes = self.members[0].replay(own, history._replace(carry=carry, keys=keys))
-            return carry, writes[self.output]
+            return carry, self._chosen(writes)
 
         shares = [share[1:] for share in self.each(variables, history.carry, history.keys)]
         if not tuning.form().fuses:
             carries, outputs = zip(*(replay(*share) for share in shares), strict=True)
-            return self.gather(carries), {self.output: jnp.stack(outputs, 2)}
+            return self.gather(carries), jax.tree.map(lambda *x: jnp.stack(x, 2), *outputs)
         carry, output = jax.vmap(replay, out_axes=(0, 2))(*trees.stack(shares))
-        return self.gather(trees.unstack(carry, len(shares))), {self.output: output}
+        return self.gather(trees.unstack(carry, len(shares))), output
+
+    def _chosen(self, writes: Named) -> Named:
+        return {name: writes[name] for name in self.outputs}
 
 
 @checked()
-def ensemble(agent: Agent, size: Count, output: str) -> Agent:
-    """`size` copies of an agent with weights of their own; writes their `output`s, stacked."""
-    return Ensemble((agent,) * size, output)
+def ensemble(agent: Agent, size: Count, output: tuple[str, ...] | str) -> Agent:
+    """Copies of an agent with weights of their own, such as twin critics.
+
+    Args:
+        size: how many.
+        output: the name, or names, whose values are written, stacked along a new first axis.
+    """
+    return Ensemble((agent,) * size, (output,) if isinstance(output, str) else output)
+
+
+class Residual(Chain):
+    def step(
+        self, variables: Variables, carry: PyTree, inputs: Named, key: Array
+    ) -> tuple[PyTree, Named]:
+        carry, writes = super().step(variables, carry, inputs, key)
+        return carry, _with_shortcut(inputs, writes)
+
+    def replay(self, variables: Variables, history: History) -> tuple[PyTree, Named]:
+        carry, writes = super().replay(variables, history)
+        return carry, _with_shortcut(history.inputs, writes)
+
+
+def _with_shortcut(inputs: Named, writes: Named) -> Named:
+    before, after = read(inputs), read(writes)
+    if found := trees.differences(before, after, "its input", "its output"):
+        raise UsageError(f"A residual block must keep its shape, but features{found[0]}.")
+    return writes | {"features": jax.tree.map(jnp.add, before, after)}
+
+
+def residual(*agents: Agent) -> Agent:
+    """A residual block: `features + chain(*agents)(features)` (He et al. 2016)."""
+    return Residual(_in_a_row(agents))
 
 
 class Frozen(Agent):
@@ -202,7 +239,8 @@ class Frozen(Agent):
         self, variables: Variables, carry: PyTree, inputs: Named, key: Array
     ) -> tuple[PyTree, Named]:
         own = Variables(*variables.frozen)._replace(initial_carry=variables.initial_carry)
-        return self.policy.agent.step(own, carry, inputs, key)
+        acting = {name: x for name, x in inputs.items() if name != "training"}
+        return self.policy.agent.step(own, carry, acting, key)
 
 
 @checked()

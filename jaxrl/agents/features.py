@@ -1,6 +1,7 @@
 """From observations and actions to the `features` that networks read."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ from jax import Array
 
 from jaxrl.core import Agent, Named, PyTree, Variables
 from jaxrl.core.env import FOR_HEURISTICS
+from jaxrl.core.settings import coerce
 from jaxrl.core.spaces import Box, Dict, Discrete, MultiDiscrete, Space
 from jaxrl.errors import UsageError, unknown_name
 
@@ -38,15 +40,25 @@ class Encode(Agent):
     # Per entry of the observation: the sizes of its discrete choices, or none for a Box.
     choices: tuple[tuple[int, ...], ...]
     ranks: tuple[tuple[str, int], ...]  # each entry's path and number of axes
+    keys: tuple[str, ...] | None = None
 
     def step(
         self, variables: Variables, carry: PyTree, inputs: Named, key: Array
     ) -> tuple[PyTree, Named]:
-        obs = _for_networks(inputs["obs"])
+        # Later parts see only the chosen entries, so none can come to depend on the others.
+        seen = {"obs": _entries(inputs["obs"], self.keys)} if self.keys else {}
+        obs = _for_networks((inputs | seen)["obs"])
         _require_alike(dict(self.ranks), dict(_ranks(obs)))
         leaves, structure = jax.tree.flatten(obs)
         encoded = [_encode(jnp.asarray(x), n) for x, n in zip(leaves, self.choices, strict=True)]
-        return carry, {"features": jax.tree.unflatten(structure, encoded)}
+        return carry, seen | {"features": jax.tree.unflatten(structure, encoded)}
+
+
+def _entries(obs: Mapping[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
+    for key in keys:
+        if key not in obs:
+            raise unknown_name("observation key", key, obs)
+    return {name: obs[name] for name in obs if name in keys}
 
 
 def _ranks(obs: PyTree) -> tuple[tuple[str, int], ...]:
@@ -76,8 +88,20 @@ def _encode(x: Array, choices: tuple[int, ...]) -> Array:
     return x.astype(jnp.float32) / 255 if x.dtype == np.uint8 else x.astype(jnp.float32)
 
 
-def encode(observation_space: Space) -> Agent:
-    """Write `obs` as float32 `features`: discrete entries one-hot, uint8 ones over 255."""
+def encode(observation_space: Space, keys: Sequence[str] | None = None) -> Agent:
+    """Write `obs` as float32 `features`: discrete entries one-hot, uint8 ones over 255.
+
+    Args:
+        observation_space: the env's.
+        keys: the only entries of a dict observation to read, besides any `action_mask`. The
+            policy and its export then need no others.
+    """
+    if keys is not None:
+        if not (isinstance(observation_space, Dict) and keys):
+            raise UsageError(f"The keys {keys} must name entries of a dict observation.")
+        keys = coerce("keys", keys, tuple[str, ...])
+        keys += ("action_mask",) * ("action_mask" in observation_space)
+        observation_space = Dict(_entries(observation_space, keys))
 
     def choices(space: Space) -> list[tuple[int, ...]]:
         if isinstance(space, Dict):
@@ -87,7 +111,7 @@ def encode(observation_space: Space) -> Agent:
         return [(space.n,) if isinstance(space, Discrete) else ()]
 
     example = _for_networks(jax.eval_shape(lambda: observation_space.zeros()))
-    return Encode(tuple(choices(observation_space)), _ranks(example))
+    return Encode(tuple(choices(observation_space)), _ranks(example), keys)
 
 
 def centre_and_radius(space: Box) -> tuple[Array, Array]:

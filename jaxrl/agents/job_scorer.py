@@ -8,8 +8,8 @@ from jax import Array
 
 from jaxrl.agents.dense import Activation, Widths, activation_function, initializer
 from jaxrl.agents.features import flatten
+from jaxrl.agents.flax_modules import from_flax
 from jaxrl.agents.heads import POLICY_GAIN
-from jaxrl.agents.networks import from_flax
 from jaxrl.core import Agent, Named, PyTree
 from jaxrl.core.settings import Whole, checked
 from jaxrl.errors import UsageError

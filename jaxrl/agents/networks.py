@@ -1,8 +1,7 @@
-"""Flax modules as agents, and the convolutional and recurrent networks."""
+"""The convolutional and recurrent networks."""
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import flax.linen as nn
 import jax
@@ -10,63 +9,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.agents.dense import Activation, Widths, activation_function
-from jaxrl.agents.features import flatten, read
-from jaxrl.core import Agent, Named, PyTree, Variables
+from jaxrl.agents.features import flatten
+from jaxrl.agents.flax_modules import from_flax
+from jaxrl.core import Agent, PyTree
 from jaxrl.core.settings import Count, checked
 from jaxrl.errors import UsageError, logger
-
-
-class FlaxAgent(Agent):
-    module: nn.Module
-    reads: str = "features"
-    writes: str = "features"
-
-    @property
-    def name(self) -> str:
-        return type(self.module).__name__.lower()
-
-    def init(self, key: Array, inputs: Named) -> Variables:
-        return self.init_module(key, read(inputs, self.reads))
-
-    def step(
-        self, variables: Variables, carry: PyTree, inputs: Named, key: Array
-    ) -> tuple[PyTree, Named]:
-        output = self.apply(variables, key, read(inputs, self.reads))
-        return carry, output if isinstance(output, dict) else {self.writes: output}
-
-    def init_module(self, key: Array, *args: Any) -> Variables:
-        collections = dict(self.module.init(key, *args))
-        return Variables(params=collections.pop("params", ()), frozen=collections or ())
-
-    def apply(self, variables: Variables, key: Array, *args: Any) -> Any:
-        collections = {"params": dict(variables.params), **dict(variables.frozen)}
-        return self.module.apply(collections, *args, rngs={"dropout": key})
-
-
-class RecurrentAgent(FlaxAgent):
-    module: nn.RNNCellBase
-
-    def init(self, key: Array, inputs: Named) -> Variables:
-        x = flatten(read(inputs, self.reads))
-        carry = self.module.initialize_carry(key, x.shape)
-        return self.init_module(key, carry, x)._replace(initial_carry=carry)
-
-    def step(
-        self, variables: Variables, carry: PyTree, inputs: Named, key: Array
-    ) -> tuple[PyTree, Named]:
-        carry, output = self.apply(variables, key, carry, flatten(read(inputs, self.reads)))
-        return carry, {self.writes: output}
-
-
-def from_flax(module: nn.Module, *, reads: str = "features", writes: str = "features") -> Agent:
-    """Any `flax.linen` module as an agent. It is called on one sample, with no batch axis.
-
-    A module that returns a dict writes those names. An `RNNCellBase` keeps its state in the carry.
-    Collections other than `params` are frozen.
-    """
-    if isinstance(module, nn.RNNCellBase):
-        return RecurrentAgent(module, reads, writes)
-    return FlaxAgent(module, reads, writes)
 
 
 class CNN(nn.Module):

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxrl.agents.features import flatten, read
-from jaxrl.agents.networks import FlaxAgent
+from jaxrl.agents.flax_modules.linen import FlaxAgent
 from jaxrl.core import Agent, History, Named, PyTree, Variables, trees
 from jaxrl.core.settings import Count, checked, require_divisible
 

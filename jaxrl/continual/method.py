@@ -1,6 +1,5 @@
 """What a method decides, and the place in a sequence that it decides it for."""
 
-import dataclasses
 from collections.abc import Callable, Mapping
 
 import jax
@@ -70,7 +69,7 @@ class Method(Struct):
     def learner(self, place: "Place", recipe: Recipe, env: Env) -> Learner:
         if place.latest is None:
             return recipe(env)
-        return with_network(recipe(env), "actor", Resumed(*place.latest))
+        return recipe(env).with_network("actor", agent=Resumed(*place.latest))
 
     def measure(self, place: "Place", learner: Learner, trained: Trained, key: Array) -> Named:
         """The arrays that `remember` needs and that take the env to find. A run stores them."""
@@ -121,7 +120,7 @@ class Place(Struct):
         if self.critic is None or not carries:
             return learner
         critic = Resumed(learner.networks["critic"].agent, self.critic)
-        return with_network(learner, "critic", critic)
+        return learner.with_network("critic", agent=critic)
 
     def after(self, learner: Learner, trained: Trained, measured: Named) -> "Place":
         actor = Policy(learner.networks["actor"].agent, trained["actor"])
@@ -134,11 +133,6 @@ class Place(Struct):
         """The policy for a task, numbered from 0. One that is still to come gets the latest."""
         agent, variables = self.method.network(self, min(task, self.task - 1))
         return Policy(acting(agent, env.action_space), variables)
-
-
-def with_network(learner: Learner, name: str, agent: Agent) -> Learner:
-    network = dataclasses.replace(learner.networks[name], agent=agent)
-    return dataclasses.replace(learner, networks={**learner.networks, name: network})
 
 
 def count_weights(network: Policy) -> int:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.continual.method import Method, Place, Recipe, Resumed, count_weights, with_network
+from jaxrl.continual.method import Method, Place, Recipe, Resumed, count_weights
 from jaxrl.core import Env, Named, Policy, PyTree, Variables
 from jaxrl.core.settings import checked
 from jaxrl.errors import UsageError
@@ -51,7 +51,7 @@ class PackNet(Method):
         owner = place.task if place.phase else _FREE
         trains = jax.tree.map(lambda x: (x == owner) | (not _is_shared(x)), place.kept)
         start = variables._replace(frozen=(trains, variables.params, variables.frozen))
-        return with_network(recipe(env), "actor", Masked(agent, start))
+        return recipe(env).with_network("actor", agent=Masked(agent, start))
 
     def remember(self, place: Place, actor: Policy, measured: Named) -> tuple[Policy, PyTree]:
         (agent, variables), owners = super().remember(place, actor, measured)

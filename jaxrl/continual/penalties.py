@@ -1,7 +1,5 @@
 """Methods that pull the actor's weights back to where the last task left them."""
 
-import dataclasses
-
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -39,7 +37,7 @@ class L2(Method):
             return learner
         importance = 1.0 if place.kept is None else place.kept
         pull = drift(place.latest.variables.params, importance, self.weight)
-        return dataclasses.replace(learner, objective=obj.chain(learner.objective, pull))
+        return learner.with_parts(pull)
 
 
 class EWC(L2):

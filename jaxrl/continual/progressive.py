@@ -6,7 +6,7 @@ from jax import Array
 
 from jaxrl.agents import chain
 from jaxrl.agents.combinators import Chain, Frozen
-from jaxrl.continual.method import Method, Place, Recipe, Scratch, with_network
+from jaxrl.continual.method import Method, Place, Recipe, Scratch
 from jaxrl.core import Agent, Env, Named, PyTree, Variables
 from jaxrl.core.settings import checked
 from jaxrl.learners import Learner
@@ -46,7 +46,7 @@ class Progressive(Scratch):
         parts: list[Agent] = [] if place.latest is None else [EarlierColumns(place.latest)]
         for label, member in zip(column.labels, column.members, strict=True):
             parts += [Link(linked.index(label)), member] if label in linked else [member]
-        return with_network(learner, "actor", chain(*parts))
+        return learner.with_network("actor", agent=chain(*parts))
 
 
 @checked()

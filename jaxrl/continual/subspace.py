@@ -19,7 +19,6 @@ from jaxrl.continual.method import (
     Trained,
     count_weights,
     visited,
-    with_network,
     writes_for,
 )
 from jaxrl.continual.scores import mean_scores
@@ -158,6 +157,8 @@ class CSP(Keep):
     def check(self, learner: Learner, tasks: int) -> None:
         if "critic" not in learner.networks:
             raise UsageError("csp ranks mixtures by a critic: use ppo, sac or td3.")
+        if learner.networks["critic"].torso:
+            raise UsageError("csp needs a critic with weights of its own: drop shared_torso.")
 
     def env(self, place: Place, env: Env) -> Env:
         return env if place.latest is None else Mixing(env, place.kept.active, self.period)
@@ -168,7 +169,7 @@ class CSP(Keep):
         (agent, variables), (older, active) = place.latest, place.kept
         mean = _mixed(active / active.sum(), older)
         start = variables._replace(params=mean, frozen=(older, variables.frozen))
-        return with_network(recipe(env), "actor", Subspace(agent, start))
+        return recipe(env).with_network("actor", agent=Subspace(agent, start))
 
     def measure(self, place: Place, learner: Learner, trained: Trained, key: Array) -> Named:
         """The critic picks finalists without and with the new anchor, and episodes decide."""

@@ -1,5 +1,7 @@
 """The agent protocol: a function from named arrays to named arrays, with state of four kinds."""
 
+import itertools
+import textwrap
 from typing import Any, NamedTuple
 
 import jax
@@ -9,6 +11,17 @@ from jaxrl.core import trees
 from jaxrl.core.struct import PyTree, Struct
 
 Named = dict[str, Any]
+
+_LONGEST_OUTLINE = 120
+
+
+@jax.tree_util.register_static
+class _Training:
+    """An input that holds no array, so that it stays a Python value in any `vmap` or scan."""
+
+
+# The inputs of a *training pass*: one whose gradient will change this agent's weights.
+TRAINING: Named = {"training": _Training()}
 
 
 class Variables(NamedTuple):
@@ -36,6 +49,14 @@ class Agent(Struct):
     def name(self) -> str:
         """Labels this agent's variables within a chain."""
         return type(self).__name__.lower()
+
+    @property
+    def adapts_in_training(self) -> bool:
+        """Whether `adapt` is also shown each training pass, as batch normalisation needs.
+
+        Such a pass has the inputs `training` and `live`. By default, whether an inner agent is.
+        """
+        return any(part.adapts_in_training for part in _parts(self))
 
     def init(self, key: Array, inputs: Named) -> Variables:
         """Fresh variables, given an example of the inputs."""
@@ -87,6 +108,25 @@ class Agent(Struct):
         return variables.stats
 
 
+def _parts(agent: Agent) -> list[Agent]:
+    nodes = jax.tree.leaves(agent, lambda node: node is not agent and isinstance(node, Agent))
+    return [node for node in nodes if isinstance(node, Agent)]
+
+
+def outline(agent: Agent) -> str:
+    """The names of an agent and of its parts, on one short line."""
+    runs = itertools.groupby(map(outline, _parts(agent)))
+    parts = [name if (n := len(list(run))) == 1 else f"{n} × {name}" for name, run in runs]
+    text = f"{agent.name}({', '.join(parts)})" if parts else agent.name
+    return textwrap.shorten(text, _LONGEST_OUTLINE, placeholder=" …)")
+
+
+def adapted(agent: Agent, variables: Variables, history: History, live: Array) -> PyTree:
+    """`agent.adapt`, unless this is a training pass and the agent has no use for those."""
+    is_skipped = "training" in history.inputs and not agent.adapts_in_training
+    return variables.stats if is_skipped else agent.adapt(variables, history, live)
+
+
 def clear_memory(variables: Variables, carry: PyTree, first: Array) -> PyTree:
     """`[B, ...]` carries, restored to the initial one where an episode starts."""
     return trees.where(first, trees.repeat(variables.initial_carry, first.shape[0]), carry)
@@ -99,6 +139,8 @@ def unroll(
     first: Array,
     key: Array,
     carry: PyTree = None,
+    *,
+    training: bool = False,
 ) -> tuple[PyTree, Named]:
     """Run an agent over recorded steps.
 
@@ -106,6 +148,7 @@ def unroll(
         inputs: `[T, B, ...]` named arrays.
         first: `[T, B]` true where a row starts an episode; memory is cleared before that row.
         carry: `[B, ...]` the memory before row 0; by default the initial one.
+        training: turn dropout on, and normalise by this batch's statistics.
 
     Returns:
         The `[B, ...]` carry after the last row, and the `[T, B, ...]` writes.
@@ -113,7 +156,9 @@ def unroll(
     if carry is None:
         carry = trees.repeat(variables.initial_carry, first.shape[1])
     keys = jax.random.split(key, first.shape)
-    return agent.replay(variables, History(inputs, first, keys, carry))
+    return agent.replay(
+        variables, History(inputs | (TRAINING if training else {}), first, keys, carry)
+    )
 
 
 def _is_variables(node: PyTree) -> bool:

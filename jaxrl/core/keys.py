@@ -67,6 +67,12 @@ def derive_array(key: Array, shape: tuple[int, ...]) -> Array:
     return derive(key, jax.lax.iota(np.uint32, math.prod(shape)).reshape(shape))
 
 
+def quick_uniform(key: Array, shape: tuple[int, ...]) -> Array:
+    """Numbers in [0, 1) from the hash of `derive`, for masks. Threefry would cost far more."""
+    bits = jax.random.key_data(derive_array(key, shape))[..., 1]
+    return (bits >> np.uint32(8)).astype(jnp.float32) * 2.0**-24
+
+
 def _avalanche(word: Array) -> Array:
     """MurmurHash3's finaliser, which is one-to-one."""
     for shift, multiplier in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):

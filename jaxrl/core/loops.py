@@ -1,5 +1,6 @@
 """Loops and branches, written in the form of the device that they are traced for."""
 
+import functools
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -9,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxrl.core import metrics, trees
+from jaxrl.core.derivatives import Staged, in_two_forms
 from jaxrl.core.devices import tuning
 from jaxrl.core.devices.packing import Packed, pack
 from jaxrl.core.metrics import MetricSums
@@ -37,14 +39,17 @@ def scan(
 
 
 def repeat(
-    count: Array | int, step: Callable[[Array, State], tuple[State, MetricSums]], state: State
+    count: int,
+    step: Callable[[Array, State], tuple[State, MetricSums]],
+    state: State,
+    due: Array | None = None,
 ) -> tuple[State, MetricSums]:
-    """Apply `step(index, state)` `count` times, and add up its sums.
+    """Apply `step(index, state)` `count` times, or not at all unless `due`, and add up its sums.
 
-    If `count` is traced, a GPU's host waits before every step.
+    With `due`, a GPU's host waits before every step.
     """
-    first, last = np.int32(0), np.int32(count) if isinstance(count, int) else count
-    if isinstance(count, int) and count == 1:
+    first, last = np.int32(0), np.int32(count)
+    if count == 1 and due is None:
         return step(jnp.asarray(first), state)
     step = jax.jit(step)  # traced once, for its shapes and for the loop
     start = pack(state, 1 if tuning.form().packs else 0), zero_sums(step, first, state)
@@ -54,7 +59,18 @@ def repeat(
         state, sums = step(jnp.int32(index), carry.unpack())
         return carry.holding(state), metrics.add(totals, totals.holding(sums))
 
-    carry, totals = jax.lax.fori_loop(first, last, accumulate, start)
+    def of_traced_length(body: Staged, start: PyTree, due: Array) -> PyTree:
+        return jax.lax.fori_loop(first, due * last, body, start)
+
+    def in_a_branch(body: Staged, start: PyTree, due: Array) -> PyTree:  # for reverse mode
+        loop = functools.partial(jax.lax.fori_loop, first, last, body.exact())
+        return jax.lax.cond(due, loop, lambda start: start, start)
+
+    if due is None:
+        carry, totals = jax.lax.fori_loop(first, last, accumulate, start)
+    else:
+        forms = of_traced_length, in_a_branch
+        carry, totals = in_two_forms(accumulate, (first, start), *forms, start, due)
     return carry.unpack(), totals.unpack()
 
 

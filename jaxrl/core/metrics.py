@@ -1,5 +1,6 @@
 """Metrics that add up over minibatches and iterations, so that loops can reduce them in place."""
 
+import functools
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxrl.core.derivatives import sparse_jvp
 from jaxrl.core.devices import tuning
 from jaxrl.core.devices.packing import Packed, pack
 from jaxrl.core.masked import masked_count, masked_sum
@@ -54,20 +56,29 @@ Metrics = dict[str, Array]
 
 
 def sums(arrays: PyTree) -> PyTree:
-    """The sum of each array in a tree, with one kernel for all those of a shape.
-
-    They are for logs, so no gradient flows through them.
-    """
-    leaves, structure = jax.tree.flatten(jax.lax.stop_gradient(arrays))
+    """The sum of each array in a tree, with one kernel for all those of a shape."""
+    leaves, structure = jax.tree.flatten(arrays)
     for shape in dict.fromkeys(x.shape for x in leaves if x.shape):
         alike = {index: x for index, x in enumerate(leaves) if x.shape == shape}
         if tuning.form().packs or math.prod(shape) <= _MOST_ADDED_IN_TURN:
-            zeros = {index: np.zeros((), x.dtype) for index, x in alike.items()}
-            totals = jax.lax.reduce(alike, zeros, add, range(len(shape)))
+            totals = _summed_together(alike)
         else:
-            totals = {index: x.sum(dtype=x.dtype) for index, x in alike.items()}
+            totals = _summed_apart(alike)
         leaves = [totals.get(index, x) for index, x in enumerate(leaves)]
     return jax.tree.unflatten(structure, leaves)
+
+
+def _summed_apart(alike: dict[int, Array]) -> dict[int, Array]:
+    return {index: x.sum(dtype=x.dtype) for index, x in alike.items()}
+
+
+@jax.custom_jvp
+def _summed_together(alike: dict[int, Array]) -> dict[int, Array]:
+    zeros = {index: np.zeros((), x.dtype) for index, x in alike.items()}
+    return jax.lax.reduce(alike, zeros, add, range(next(iter(alike.values())).ndim))
+
+
+_summed_together.defjvp(functools.partial(sparse_jvp, _summed_apart), symbolic_zeros=True)
 
 
 def packed(metric_sums: Mapping[str, Mean | Array]) -> Packed:

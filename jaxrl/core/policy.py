@@ -6,8 +6,8 @@ import jax
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxrl.core import feedback
-from jaxrl.core.agent import Agent, Named, Variables
+from jaxrl.core import feedback, trees
+from jaxrl.core.agent import Agent, Named, Variables, outline
 from jaxrl.core.env import Env
 from jaxrl.core.struct import PyTree
 from jaxrl.errors import UsageError
@@ -18,6 +18,11 @@ class Policy(NamedTuple):
 
     agent: Agent
     variables: Variables = Variables()
+
+    def __repr__(self) -> str:
+        if not (isinstance(self.agent, Agent) and isinstance(self.variables, Variables)):
+            return f"Policy{tuple(self)}"  # a prefix tree, such as the axes of a vmap
+        return f"Policy({outline(self.agent)}, {trees.amount(self.variables.params, 'parameters')})"
 
     @property
     def initial_carry(self) -> PyTree:

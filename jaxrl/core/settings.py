@@ -1,5 +1,6 @@
 """Coerce and check settings by their annotations, so each constructor checks itself."""
 
+import collections
 import dataclasses
 import functools
 import inspect
@@ -14,6 +15,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from jaxrl.core.derivatives import refusing_derivative
 from jaxrl.errors import UsageError, unknown_name
 
 P = ParamSpec("P")
@@ -22,7 +24,7 @@ R = TypeVar("R")
 _MOST_SHOWN = 60
 _HOW_TO_MAKE = {
     "Env": " Build one with jaxrl.make(name), or call your Env class.",
-    "Agent": " Build one from jaxrl.agents, as in agents.gru(64).",
+    "Agent": " Build one from jaxrl.agents, as in agents.gru(64) or agents.from_flax(module).",
     "Policy": " learner.policy(state) and jaxrl.load(folder) give one.",
     "Objective": " Join parts with objectives.chain(…), or call a recipe: recipes.dapo().",
 }
@@ -46,11 +48,17 @@ class Range:
         return low if self.high == math.inf else f"{low} and at most {self.high:g}"
 
 
+THRESHOLD = "threshold"  # marks a number that only decides between cases, and has no derivative
+
 Scalar = float | Array
 Fraction = Annotated[Scalar, Range(0, 1)]
 NonNegative = Annotated[Scalar, Range(0)]
 Positive = Annotated[Scalar, Range(0, open_low=True)]
+FractionThreshold = Annotated[Fraction, THRESHOLD]
+Threshold = Annotated[NonNegative, THRESHOLD]
+SignedThreshold = Annotated[Scalar, THRESHOLD]
 Count = Annotated[int, Range(1)]
+Several = Annotated[int, Range(2)]
 Whole = Annotated[int, Range(0)]
 
 
@@ -77,7 +85,8 @@ def coerce(name: str, value: Any, annotation: Any) -> Any:
             if isinstance(allowed, Range) and not is_traced(value) and not allowed.holds(value):
                 shown = f"{value:g}" if isinstance(value, float) else value
                 raise UsageError(f"{name}={shown} is out of range: it must be {allowed}.")
-        return value
+        is_threshold = THRESHOLD in arguments[1:] and is_traced(value)
+        return refusing_derivative(name, value) if is_threshold else value
     if origin is Literal and value not in arguments:
         raise unknown_name(name, value, map(str, arguments))
     if (origin or annotation) is tuple:
@@ -166,6 +175,28 @@ def coerce_arguments(
     return bound
 
 
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """With postponed annotations evaluated, and `Any` for those that are missing."""
+    signature, module = inspect.signature(function), inspect.getmodule(function)
+    scopes = getattr(inspect.unwrap(function), "__globals__", vars(module) if module else {})
+
+    def annotated(x: inspect.Parameter) -> inspect.Parameter:
+        given = Any if x.annotation is x.empty else x.annotation
+        return x.replace(annotation=evaluated(given, scopes))
+
+    return signature.replace(parameters=[annotated(x) for x in signature.parameters.values()])
+
+
+def evaluated(annotation: Any, *scopes: dict[str, Any]) -> Any:
+    """A postponed annotation's meaning. It is `Any` if it has a name that cannot be looked up."""
+    if not isinstance(annotation, str):
+        return annotation
+    try:
+        return eval(annotation, {}, collections.ChainMap(*scopes, {"Array": Array}))
+    except NameError:
+        return Any
+
+
 def checked(**long_forms: tuple[str, ...]) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Decorate a constructor so that its arguments are coerced and checked by annotation.
 
@@ -175,8 +206,8 @@ def checked(**long_forms: tuple[str, ...]) -> Callable[[Callable[P, R]], Callabl
     """
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
-        signature = inspect.signature(function)
-        annotations = typing.get_type_hints(function, include_extras=True)
+        signature = signature_of(function)
+        annotations = {name: x.annotation for name, x in signature.parameters.items()}
 
         @functools.wraps(function)
         def call(*args: P.args, **kwargs: P.kwargs) -> R:

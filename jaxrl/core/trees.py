@@ -1,5 +1,6 @@
 """Small operations on pytrees of arrays."""
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -83,6 +84,12 @@ def change(tree: PyTree, kind: type[Node], function: Callable[[Node], PyTree]) -
 
 def nbytes(tree: PyTree) -> int:
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
+def amount(tree: PyTree, unit: str) -> str:
+    """How many entries its arrays hold, in words. Any other leaf counts as one."""
+    count = sum(math.prod(getattr(leaf, "shape", ())) for leaf in jax.tree.leaves(tree))
+    return f"{count:,} {unit}"
 
 
 def is_empty(tree: PyTree) -> bool:

@@ -5,6 +5,7 @@ from jaxrl.learners.learner import Learner
 from jaxrl.learners.optimization import Network
 from jaxrl.learners.recipes.a2c import a2c, reinforce
 from jaxrl.learners.recipes.bc import bc, dt
+from jaxrl.learners.recipes.distributional import c51, iqn, qrdqn
 from jaxrl.learners.recipes.dqn import dqn
 from jaxrl.learners.recipes.es import es
 from jaxrl.learners.recipes.grpo import grpo
@@ -12,7 +13,9 @@ from jaxrl.learners.recipes.iql import iql
 from jaxrl.learners.recipes.ppo import ppo
 from jaxrl.learners.recipes.pqn import pqn
 from jaxrl.learners.recipes.sac import sac
+from jaxrl.learners.recipes.soft_variants import crossq, droq, tqc
 from jaxrl.learners.recipes.td3 import ddpg, td3
+from jaxrl.learners.recipes.variants import variant_of
 from jaxrl.learners.rules.off_policy import OffPolicy
 from jaxrl.learners.rules.offline import Offline
 from jaxrl.learners.rules.on_policy import OnPolicy
@@ -30,15 +33,22 @@ __all__ = [
     "Prioritized",
     "a2c",
     "bc",
+    "c51",
+    "crossq",
     "ddpg",
     "dqn",
+    "droq",
     "dt",
     "es",
     "grpo",
     "iql",
+    "iqn",
     "ppo",
     "pqn",
+    "qrdqn",
     "reinforce",
     "sac",
     "td3",
+    "tqc",
+    "variant_of",
 ]

@@ -16,17 +16,26 @@ from jax.sharding import Mesh
 
 from jaxrl.agents import acting
 from jaxrl.core import Agent, Env, MetricSums, Named, Policy, PyTree, Trajectory, Variables
+from jaxrl.core.derivatives import exactly_differentiable
 from jaxrl.core.env import example_inputs
 from jaxrl.core.keys import as_key, derive_several
 from jaxrl.core.metrics import Metrics, joined, resolve
-from jaxrl.core.settings import Scalar, require_divisible
+from jaxrl.core.settings import Scalar, coerce, require_divisible
+from jaxrl.core.stepping.evaluation import outcome_of_actions
 from jaxrl.core.trajectory import RESERVED
-from jaxrl.core.trees import strongly_typed
-from jaxrl.errors import UsageError
+from jaxrl.core.trees import strongly_typed, zeros_like
+from jaxrl.errors import UsageError, unknown_name
 from jaxrl.learners.drivers import CompiledDriver, HostDriver
-from jaxrl.learners.optimization import Minibatch, Network, bind, descend
+from jaxrl.learners.optimization import (
+    Minibatch,
+    Network,
+    bind,
+    descend,
+    init_networks,
+    require_torsos,
+)
 from jaxrl.learners.state import LearnerState, NetworkStates
-from jaxrl.objectives import Batch, Objective
+from jaxrl.objectives import Batch, Objective, Term, Transform, chain
 
 _METRIC_ROWS = 200
 _MOST_ITERATIONS = 2**31 - 1
@@ -57,7 +66,22 @@ class Learner(abc.ABC):
     collector: "Collector" = dataclasses.field(init=False, repr=False)
     rule: "UpdateRule" = dataclasses.field(init=False, repr=False)
 
+    def __init_subclass__(cls) -> None:
+        # `dataclass` keeps a repr that the class defines itself.
+        cls.__repr__ = cls.__repr__  # type: ignore[method-assign]
+
+    def __repr__(self) -> str:
+        settings = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        numbers = [f"{k}={v}" for k, v in settings.items() if isinstance(v, int | float)]
+        env = getattr(self.env, "id", type(self.env).__name__)
+        parts = ", ".join(part.name for part in self.objective.parts)
+        return (
+            f"{type(self).__name__}(env={env}, networks={dict(self.networks)}, "
+            f"objective=chain({parts}), {', '.join(numbers)})"
+        )
+
     def __post_init__(self) -> None:
+        require_torsos(self.networks)
         if self.mesh is not None:
             require_divisible(self.num_envs, "num_envs", self.mesh.size, "devices")
         if self.iterations > _MOST_ITERATIONS:
@@ -96,6 +120,30 @@ class Learner(abc.ABC):
         """
         return dataclasses.replace(self, mesh=mesh)
 
+    def with_network(self, name: str, network: Network | None = None, **changes: Any) -> Self:
+        """The same learner with a further network, or with one of its networks changed.
+
+        Args:
+            name: as terms know it, in `@term(name)` and `nets[name]`.
+            network: a `Network`; by default the one that has this name now.
+            **changes: to its fields, such as `optimizer=optax.adam(3e-4)`.
+        """
+        if network is None and name not in self.networks:
+            raise unknown_name("network", name, self.networks)
+        network = coerce("network", network or self.networks[name], Network)
+        networks = {**self.networks, name: dataclasses.replace(network, **changes)}
+        return dataclasses.replace(self, networks=networks)
+
+    def with_parts(self, *parts: Transform | Term | Objective) -> Self:
+        """The same learner with further parts in its objective.
+
+        Args:
+            *parts: transforms, which go before its own, and terms, which go after.
+        """
+        added = chain(*parts)
+        whole = chain(*added.transforms, self.objective, *added.terms.values())
+        return dataclasses.replace(self, objective=whole)
+
     def init(self, key: Array, variables: Mapping[str, Variables] | None = None) -> LearnerState:
         """Fresh envs, and fresh networks but for those whose `variables` are given."""
         return self._init_with(example_inputs(self.env), key, variables or {})
@@ -104,14 +152,14 @@ class Learner(abc.ABC):
         self, example: Named, key: Array, given: Mapping[str, Variables]
     ) -> LearnerState:
         key, env_key, objective_key, *keys = derive_several(as_key(key), 3 + len(self.networks))
-        networks = {
-            name: network.init(network_key, example, given.get(name))
-            for (name, network), network_key in zip(self.networks.items(), keys, strict=True)
-        }
-        objective = self.objective.init(bind(self.networks, networks, {}, objective_key))
-        clock = jnp.zeros((), jnp.int32)
-        state = LearnerState(clock, key, networks, strongly_typed(objective), None, ())
-        return self.rule.start(self.collector.start(state, env_key))
+        networks = init_networks(self.networks, example, keys, given)
+        state = LearnerState(jnp.zeros((), jnp.int32), key, networks, (), None, ())
+        state, batch = self.collector.start(state, env_key), None
+        if any("batch" in part.init_needs for part in self.objective.transforms):
+            batch = self.batch_of(zeros_like(self.collector.trajectory_shapes(state)))
+        nets = bind(self.networks, networks, {}, objective_key)
+        objective = self.objective.init(nets, objective_key, batch)
+        return self.rule.start(state._replace(objective=strongly_typed(objective)))
 
     def policy(self, state: LearnerState) -> Policy:
         """The actor as it stands."""
@@ -133,8 +181,15 @@ class Learner(abc.ABC):
 
     def step(self, state: LearnerState) -> tuple[LearnerState, Metrics]:
         """One iteration. `episode_return` and the env's figures are NaN if no episode ended."""
-        state, sums = self.iterate(state)
-        return state, resolve(sums)
+        after, sums = self.iterate(state)
+        return after, self._reported(resolve(sums), state)
+
+    def _reported(self, metrics: Metrics, acting: LearnerState) -> Metrics:
+        played = {x: metrics[x] for x in ("episode_return", "episode_length") if x in metrics}
+        if isinstance(self.collector, HostCollector):
+            return metrics
+        weights = acting.networks["actor"].held_variables.params
+        return metrics | outcome_of_actions(played, self.env, weights)
 
     def iterate(self, state: LearnerState) -> tuple[LearnerState, MetricSums]:
         """`step`, with the metrics left as sums so that a loop can add them up."""
@@ -145,7 +200,7 @@ class Learner(abc.ABC):
     ) -> tuple[LearnerState, MetricSums]:
         """`update`, with the metrics left as sums. `episodes` replace the trajectory's own."""
         key, learn_key = derive_several(state.key, 2)
-        state, learned = self.rule.learn(state, trajectory, learn_key)
+        state, learned = exactly_differentiable(self.rule.learn, state, trajectory, learn_key)
         state = state._replace(clock=state.clock + 1, key=key)
         state, collected = self.collector.after_update(state, trajectory)
         collected = collected | (episodes or {})
@@ -168,7 +223,7 @@ class Learner(abc.ABC):
             state, rows = collector.driver.train(collector.first_state(key), count, per_row)
         ends = jnp.asarray(np.minimum(np.arange(0, count, per_row) + per_row, count), jnp.int32)
         steps = ends.astype(jnp.float32) * self.steps_per_iteration
-        return state, rows | {"iterations": ends, "steps": steps}
+        return state, self._reported(rows, state) | {"iterations": ends, "steps": steps}
 
     def close(self) -> None:
         """Shut down whatever the collector has opened. It starts again if training goes on."""
@@ -229,6 +284,11 @@ class HostCollector(Collector):
     @property
     def driver(self) -> HostDriver:
         return HostDriver(functools.partial(self.iterate, donate=True))
+
+    def trajectory_shapes(self, state: LearnerState) -> Trajectory:
+        raise UsageError(
+            "This learner's batches have no fixed shape for a transform to start from."
+        )
 
     @abc.abstractmethod
     def iterate(self, state: LearnerState, donate: bool = False) -> tuple[LearnerState, Any]:

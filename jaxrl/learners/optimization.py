@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import jax
@@ -12,7 +12,9 @@ import optax
 from jax import Array
 from jax.sharding import Mesh
 
+from jaxrl.agents.features import read
 from jaxrl.core import Agent, MetricSums, Named, PyTree, Variables, loops, trees
+from jaxrl.core.agent import outline
 from jaxrl.core.devices import packing, sharding
 from jaxrl.core.keys import derive_several
 from jaxrl.core.metrics import Mean
@@ -33,6 +35,8 @@ class Network:
         tau: keep target weights, and after each update set them to `τ new + (1 - τ) target`.
         period: update on every `period`-th optimiser step.
         target_period: move the targets only on every `target_period`-th optimiser step.
+        torso: the name of another network. This one starts from the `features` that it writes,
+            and a term that trains this one trains that one too, by its own optimiser.
     """
 
     agent: Agent
@@ -40,6 +44,10 @@ class Network:
     tau: Scalar | None = None
     period: int = 1
     target_period: int = 1
+    torso: str | None = None
+
+    def __repr__(self) -> str:
+        return f"Network({outline(self.agent)})"
 
     @property
     def cycle(self) -> int:
@@ -74,25 +82,65 @@ class Network:
         return trees.cast_like(updated, state)
 
 
+def init_networks(
+    networks: Mapping[str, Network],
+    example: Named,
+    keys: Sequence[Array],
+    given: Mapping[str, Variables],
+) -> NetworkStates:
+    """Each network's state, from its key or else from the variables that are `given`."""
+    states: NetworkStates = {}
+    for (name, network), key in zip(networks.items(), keys, strict=True):
+        inputs = example
+        if network.torso:
+            torso = states[network.torso].variables
+            writes = networks[network.torso].agent.step(torso, torso.initial_carry, example, key)[1]
+            inputs = example | {"features": read(writes)}
+        states[name] = network.init(key, inputs, given.get(name))
+    return states
+
+
+def require_torsos(networks: Mapping[str, Network]) -> None:
+    earlier: list[str] = []
+    for name, network in networks.items():
+        if network.torso is None:
+            earlier.append(name)
+        elif name == "actor":
+            raise UsageError("The actor must hold all that acting needs: make it the torso.")
+        elif network.torso not in earlier:
+            raise UsageError(
+                f"The torso of {name!r} must be an earlier network that has none itself "
+                f"({', '.join(earlier)}), not {network.torso!r}."
+            )
+
+
 def bind(
     networks: Mapping[str, Network],
     states: NetworkStates,
     carries: Mapping[str, PyTree],
     key: Array,
+    training: Mapping[str, PyTree] | None = None,
 ) -> Networks:
-    """The networks as an objective sees them. Only recurrent ones need an entry in `carries`."""
-    return Networks(
-        {
-            name: BoundNetwork(
-                network.agent,
-                states[name].variables,
-                jax.random.fold_in(key, index),
-                carries.get(name, ()),
-                states[name].target_params,
-            )
-            for index, (name, network) in enumerate(networks.items())
-        }
-    )
+    """The networks as an objective sees them. Only recurrent ones need an entry in `carries`.
+
+    Those in `training` get the parameters there, and make training passes.
+    """
+    nets, training = Networks(), training or {}
+    for index, (name, network) in enumerate(networks.items()):
+        variables = states[name].variables
+        nets[name] = BoundNetwork(
+            network.agent,
+            variables._replace(params=training.get(name, variables.params)),
+            jax.random.fold_in(key, index),
+            carries.get(name, ()),
+            states[name].target_params,
+            nets[network.torso] if network.torso else None,
+            name in training,
+        )
+    return nets
+
+
+Logged = tuple[MetricSums, dict[str, PyTree]]  # and the statistics after the training passes
 
 
 class Minibatch(NamedTuple):
@@ -104,26 +152,29 @@ class Minibatch(NamedTuple):
     mesh: Mesh | None = None
 
     def gradient(
-        self, loss: Callable[..., tuple[Array, MetricSums]], params: PyTree, key: Array
-    ) -> tuple[PyTree, MetricSums]:
-        """Of `loss(params, batch, carries, key)`, added up a part at a time."""
+        self, loss: Callable[..., tuple[Array, Logged]], params: PyTree, stats: PyTree, key: Array
+    ) -> tuple[PyTree, Logged]:
+        """Of `loss(params, stats, batch, carries, key)`, added up a part at a time."""
         gradient = jax.grad(loss, has_aux=True)
         if self.parts == 1:
-            return gradient(params, sharding.split(self.mesh, self.batch, 1), self.carries, key)
+            batch = sharding.split(self.mesh, self.batch, 1)
+            return gradient(params, stats, batch, self.carries, key)
         width = self.batch.width // self.parts
 
-        def add_part(index: Array, total: PyTree) -> tuple[PyTree, MetricSums]:
+        def add_part(index: Array, sofar: PyTree) -> tuple[PyTree, MetricSums]:
             def cut(axis: int, x: Array) -> Array:
                 return jax.lax.dynamic_slice_in_dim(x, index * width, width, axis)
 
             batch = sharding.split(self.mesh, self.batch.map(functools.partial(cut, 1)), axis=1)
             carries = jax.tree.map(functools.partial(cut, 0), self.carries)
-            gradients, sums = gradient(params, batch, carries, jax.random.fold_in(key, index))
-            return jax.tree.map(jnp.add, total, gradients), sums
+            own_key = jax.random.fold_in(key, index)
+            gradients, (sums, stats) = gradient(params, sofar[1], batch, carries, own_key)
+            return (jax.tree.map(jnp.add, sofar[0], gradients), stats), sums
 
-        gradients, sums = loops.repeat(self.parts, add_part, optax.tree.zeros_like(params))
+        start = optax.tree.zeros_like(params), stats
+        (gradients, stats), sums = loops.repeat(self.parts, add_part, start)
         whole = {name: Mean.of(x[0]) for name, x in sums.items() if name.startswith("loss/")}
-        return gradients, sums | whole
+        return gradients, (sums | whole, stats)
 
 
 def descend(
@@ -141,24 +192,31 @@ def descend(
     """
 
     def update(states: NetworkStates, own: NetworkStates) -> tuple[NetworkStates, MetricSums]:
-        names = list(own)
+        sharers = [name for name, network in networks.items() if network.torso in own]
 
         def loss(
-            params: dict[str, PyTree], batch: Batch, carries: Mapping[str, PyTree], key: Array
-        ) -> tuple[Array, MetricSums]:
+            params: PyTree, stats: PyTree, batch: Batch, carries: Mapping[str, PyTree], key: Array
+        ) -> tuple[Array, Logged]:
             network_key, loss_key = derive_several(key, 2)
-            nets = bind(networks, states | own, carries, network_key)
-            trained = {name: nets[name].with_params(params[name]) for name in names}
-            return objective.loss(batch, Networks(nets | trained), loss_key, names)
+            now = states | {name: own[name].with_stats(stats[name]) for name in own}
+            nets = bind(networks, now, carries, network_key, params)
+            total, sums = objective.loss(batch, nets, loss_key, [*own, *sharers])
+            return total, (sums, {name: nets[name].stats_after_training() for name in own})
 
-        params = {name: own[name].variables.params for name in names}
+        params = {name: state.variables.params for name, state in own.items()}
+        stats = {name: state.held_variables.stats for name, state in own.items()}
         weighed = minibatch._replace(batch=objective.weighed(minibatch.batch.map(jnp.asarray)))
-        gradients, sums = weighed.gradient(loss, params, key)
-        updated = {n: networks[n].apply_gradient(own[n], gradients[n], count) for n in names}
+        gradients, (sums, stats) = weighed.gradient(loss, params, stats, key)
+        updated = {
+            name: networks[name]
+            .apply_gradient(state, gradients[name], count)
+            .with_stats(stats[name])
+            for name, state in own.items()
+        }
         return updated, sums
 
     sums: MetricSums = {}
-    trained = sorted(objective.trains)
+    trained = sorted(objective.trains | {networks[name].torso or name for name in objective.trains})
     for period in sorted({networks[name].period for name in trained}):
         own = {name: states[name] for name in trained if networks[name].period == period}
         step = functools.partial(update, states)
@@ -179,7 +237,6 @@ def adapt_stats(states: NetworkStates, nets: Networks, batch: Batch) -> NetworkS
         if trees.is_empty(net.variables.stats):
             return state
         history = net.history(batch, action=batch["action"])
-        stats = net.agent.adapt(net.variables, history, batch["live"])
-        return state._replace(held_variables=state.held_variables._replace(stats=stats))
+        return state.with_stats(net.agent.adapt(net.variables, history, batch["live"]))
 
     return {name: adapted(name) for name in states}

@@ -35,6 +35,12 @@ class NetworkState:
     def target_params(self) -> PyTree:
         return packing.unpacked(self.held_target)
 
+    def with_stats(self, stats: PyTree) -> Self:
+        return dataclasses.replace(self, held_variables=self.held_variables._replace(stats=stats))
+
+    def __repr__(self) -> str:
+        return f"NetworkState({trees.amount(self.held_variables.params, 'parameters')})"
+
     def __iter__(self) -> Iterator[PyTree]:
         return (getattr(self, name) for name in _FIELDS)
 
@@ -93,6 +99,11 @@ class LearnerState(NamedTuple):
     episodes: Episodes | None
     memory: PyTree
     curriculum: PyTree = ()
+
+    def __repr__(self) -> str:
+        rest = ("objective", "episodes", "memory")
+        sizes = [f"{name}=<{trees.amount(getattr(self, name), 'numbers')}>" for name in rest]
+        return f"LearnerState(clock={self.clock}, networks={self.networks}, {', '.join(sizes)})"
 
 
 def is_recurrent(states: NetworkStates) -> bool:

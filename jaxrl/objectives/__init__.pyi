@@ -58,6 +58,7 @@ from .transforms.advantages import (
     normalize_advantages as normalize_advantages,
     returns as returns,
 )
+from .transforms.exploration import rnd as rnd
 from .transforms.filters import (
     dynamic_sampling as dynamic_sampling,
     filter_invalid as filter_invalid,
@@ -79,9 +80,17 @@ from .transforms.limits import limit as limit
 from .transforms.rewards import (
     last_reward as last_reward,
     length_penalty as length_penalty,
+    normalize_rewards as normalize_rewards,
     rank_penalty as rank_penalty,
     scale_rewards as scale_rewards,
     shape_rewards as shape_rewards,
+)
+from .values.distributional import (
+    categorical_loss as categorical_loss,
+    distributional_bootstrap as distributional_bootstrap,
+    distributional_returns as distributional_returns,
+    quantile_loss as quantile_loss,
+    truncated_bootstrap as truncated_bootstrap,
 )
 from .values.implicit import (
     expectile_loss as expectile_loss,
@@ -90,6 +99,7 @@ from .values.implicit import (
     weighted_imitation_loss as weighted_imitation_loss,
 )
 from .values.soft import (
+    cross_q_loss as cross_q_loss,
     soft_actor_loss as soft_actor_loss,
     soft_bootstrap as soft_bootstrap,
     temperature_loss as temperature_loss,

@@ -21,6 +21,8 @@ _SUPPLIERS = {
         "put greedy_bootstrap(), deterministic_bootstrap() or soft_bootstrap() before it in the "
         "chain"
     ),
+    "next_atoms": "put distributional_bootstrap() or truncated_bootstrap() before it in the chain",
+    "return_atoms": "put distributional_returns() before it in the chain",
     "target_q": "put q_advantage() before it in the chain",
     "bootstrapped": "put value_bootstrap() before it in the chain",
     "priority": "put td_priority() after the returns in the chain",

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.core import MetricSums, PyTree
-from jaxrl.core.keys import derive_several
+from jaxrl.core.keys import derive, derive_several
 from jaxrl.core.masked import masked_count
 from jaxrl.core.metrics import Mean, sums
 from jaxrl.errors import UsageError
@@ -64,10 +64,25 @@ class Objective:
         """Whether some term is `among` these columns."""
         return any(columns in term.among for term in self.terms.values())
 
-    def init(self, nets: Networks) -> tuple[PyTree, ...]:
-        """The state of each transform."""
+    def init(
+        self, nets: Networks, key: Array | None = None, batch: Batch | None = None
+    ) -> tuple[PyTree, ...]:
+        """The state of each transform.
+
+        Args:
+            key, batch: for the transforms whose `init` has a parameter of that name. The batch
+                holds zeros, in the shapes of one as collected.
+        """
         self._check(nets)
-        return tuple(part.init(nets) for part in self.transforms)
+        states = []
+        for index, part in enumerate(self.transforms):
+            offered = {"key": None if key is None else derive(key, index), "batch": batch}
+            asked = {name: offered[name] for name in part.init_needs}
+            if lacking := [name for name, value in asked.items() if value is None]:
+                raise UsageError(f"{part.name} needs a {lacking[0]} to start, and was given none.")
+            with _blaming(part):
+                states.append(part.init(nets, **asked))
+        return tuple(states)
 
     def observe(
         self, states: tuple[PyTree, ...], batch: Batch, updates: Array
@@ -122,9 +137,7 @@ class Objective:
         All terms get the same key, so those that draw the same thing share the work.
         """
         batch = batch if "term_weights" in batch else self.weighed(batch)
-        constants = {
-            n: net.with_params(jax.lax.stop_gradient(net.params)) for n, net in nets.items()
-        }
+        constants = {name: net.constant for name, net in nets.items()}
         total: Array = jnp.zeros((), jnp.float32)
         logged: MetricSums = {}
         for name, term in self.terms.items():
@@ -145,7 +158,7 @@ class Objective:
             total += weight * weighted.sum()
             logged[f"loss/{name}"] = Mean(weighted.astype(jnp.float32), jnp.float32(1))
             logged |= _summands(figures, mask)
-        return total, sums(logged)
+        return total, sums(jax.lax.stop_gradient(logged))
 
     def _check(self, nets: Networks) -> None:
         if not self.terms:

@@ -1,6 +1,7 @@
 """The two kinds of part, and decorators that make one from a function."""
 
 import dataclasses
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -44,7 +45,9 @@ class Transform:
 
     Attributes:
         apply: `(state, batch, nets, key) -> (state, batch)`, or `(state, (batch, figures))`.
-        init: `nets -> state`, for a transform that remembers something between batches.
+        init: `nets -> state`, for a transform that remembers something between batches. If it has
+            parameters named `key` or `batch`, it also gets a key, and zeros in the shapes of a
+            batch as collected.
         observe: `(state, batch, updates) -> (state, figures)`, for one that must follow the
             present policy. A loop that replays calls it on each batch as collected, with the
             number of optimiser steps to come; what it gives `apply` has the entry `replayed`.
@@ -52,9 +55,15 @@ class Transform:
 
     name: str
     apply: Callable[[PyTree, Batch, Networks, Array], tuple[PyTree, Transformed]]
-    init: Callable[[Networks], PyTree] = lambda nets: ()
+    init: Callable[..., PyTree] = lambda nets: ()
     needs: Needs = Needs()
     observe: Callable[[PyTree, Batch, Array], tuple[PyTree, Figures]] | None = None
+
+    @property
+    def init_needs(self) -> list[str]:
+        """Which of `key` and `batch` its `init` takes."""
+        further = list(inspect.signature(self.init).parameters)[1:]
+        return [name for name in further if name in ("key", "batch")]
 
     def needing(self, **needs: Any) -> "Transform":
         """A copy that asks for these `Needs`."""

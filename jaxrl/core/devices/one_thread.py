@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl.core.derivatives import Staged, in_two_forms
 from jaxrl.core.devices import tuning
 
 State = TypeVar("State")
@@ -26,7 +27,13 @@ _PRODUCTS, _SIZE = 10, 12
 @tuning.per_platform
 def on_one_thread(function: Callable[[State], State], state: State) -> State:
     """`function(state)`, with its kernels run one after another if the form asks for that."""
-    for _ in range(_MOST_HELPERS if tuning.form().one_thread else 0):
+    if not tuning.form().one_thread:
+        return function(state)
+    return in_two_forms(function, (state,), _without_helpers, Staged.__call__, state)
+
+
+def _without_helpers(function: Callable[[State], State], state: State) -> State:
+    for _ in range(_MOST_HELPERS):
         function = functools.partial(_beside_other_work, function)
     return function(state)
 

@@ -11,14 +11,16 @@ from jax import Array
 
 from jaxrl.core import loops, metrics, trees
 from jaxrl.core.agent import Agent
+from jaxrl.core.derivatives import without_derivative
 from jaxrl.core.devices import tuning
 from jaxrl.core.env import Env
 from jaxrl.core.keys import as_key
 from jaxrl.core.loops import any_in_batch
 from jaxrl.core.policy import Policy, as_policy
-from jaxrl.core.settings import Count, Whole, checked
+from jaxrl.core.settings import Count, Whole, checked, is_traced
 from jaxrl.core.stepping import simulator, simulator_rollout
 from jaxrl.core.stepping.rollout import Episodes, rollout_groups, start, stepping, take_step
+from jaxrl.core.struct import PyTree
 from jaxrl.core.trajectory import Trajectory
 from jaxrl.errors import UsageError
 
@@ -66,9 +68,26 @@ def evaluate(
         return _play(env, policy, key, width, greedy, limit, warmup, tuning.chosen(), first).result
 
     if batches == 1:
-        return batch(0)
-    results = jax.lax.map(batch, width * jnp.arange(batches))
-    return jax.tree.map(lambda x: x.ravel()[:episodes], results)
+        results = batch(0)
+    else:
+        results = jax.lax.map(batch, width * jnp.arange(batches))
+        results = jax.tree.map(lambda x: x.ravel()[:episodes], results)
+    return outcome_of_actions(results, env, policy.variables.params)
+
+
+def outcome_of_actions(values: PyTree, env: Env, params: PyTree) -> PyTree:
+    """What episodes gave. If their actions are discrete, it has no derivative in the weights."""
+    actions = jax.tree.leaves(jax.eval_shape(lambda: env.action_space.zeros()))
+    is_smooth = all(jnp.issubdtype(x.dtype, jnp.floating) for x in actions)
+    if is_smooth or not any(map(is_traced, jax.tree.leaves(params))):
+        return values
+    return without_derivative(
+        values,
+        params,
+        "With discrete actions, an episode's return changes with the weights only by jumps, so "
+        "its derivative would be 0. Differentiate a surrogate instead, such as the log-probability "
+        "of fresh actions times their advantages.",
+    )
 
 
 def _most_at_once(env: Env, policy: Policy, key: Array) -> int:

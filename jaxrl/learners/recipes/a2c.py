@@ -25,7 +25,7 @@ def _actor_critic(
 
 @checked(
     agent=defaults.AGENT_SHORTHANDS,
-    optimizer=defaults.OPTIMIZER_SHORTHANDS,
+    optimizer=defaults.CRITIC_OPTIMIZER_SHORTHANDS,
     objective=("reward_scale", "gae_lambda", "value_weight", "entropy_weight"),
 )
 def a2c(
@@ -40,12 +40,16 @@ def a2c(
     activation: Activation = "tanh",
     agent: Agent | None = None,
     critic: Agent | None = None,
+    shared_torso: bool = False,
+    actor_keys: defaults.Keys = None,
+    critic_keys: defaults.Keys = None,
     reward_scale: Positive = 1.0,
     gae_lambda: Fraction = 0.95,
     value_weight: NonNegative = 0.5,
     entropy_weight: NonNegative = 0.001,
     objective: obj.Objective | None = None,
     learning_rate: NonNegative = 2e-3,
+    critic_learning_rate: NonNegative | None = None,
     max_grad_norm: Positive | None = 0.5,
     anneal_to: Fraction = 1.0,
     anneal_steps: Count | None = None,
@@ -55,10 +59,14 @@ def a2c(
     objective = objective or _actor_critic(reward_scale, gae_lambda, value_weight, entropy_weight)
     agent = agent or default_agent(env, hidden, activation)
     schedule = anneal_steps or steps, num_envs * rollout_length, 1
-    optimizer = optimizer or defaults.adam(learning_rate, max_grad_norm, anneal_to, *schedule)
+    rates = learning_rate, critic_learning_rate
+    optimizers = (
+        [optimizer] if optimizer else defaults.adams(rates, max_grad_norm, anneal_to, *schedule)
+    )
+    inputs = defaults.Inputs(normalize_obs, actor_keys, critic_keys, shared_torso)
     return OnPolicy(
         env=env,
-        networks=defaults.actor_and_critic(env, objective, agent, critic, normalize_obs, optimizer),
+        networks=defaults.actor_and_critic(env, objective, agent, critic, inputs, *optimizers),
         objective=objective,
         steps=steps,
         num_envs=num_envs,
@@ -69,7 +77,7 @@ def a2c(
 
 @checked(
     agent=defaults.AGENT_SHORTHANDS,
-    optimizer=defaults.OPTIMIZER_SHORTHANDS,
+    optimizer=defaults.CRITIC_OPTIMIZER_SHORTHANDS,
     objective=("reward_scale", "value_weight", "entropy_weight"),
 )
 def reinforce(
@@ -84,11 +92,15 @@ def reinforce(
     activation: Activation = "tanh",
     agent: Agent | None = None,
     critic: Agent | None = None,
+    shared_torso: bool = False,
+    actor_keys: defaults.Keys = None,
+    critic_keys: defaults.Keys = None,
     reward_scale: Positive = 1.0,
     value_weight: NonNegative = 0.5,
     entropy_weight: NonNegative = 0.001,
     objective: obj.Objective | None = None,
     learning_rate: NonNegative = 5e-3,
+    critic_learning_rate: NonNegative | None = None,
     max_grad_norm: Positive | None = 0.5,
     anneal_to: Fraction = 1.0,
     anneal_steps: Count | None = None,
@@ -103,10 +115,14 @@ def reinforce(
     objective = objective or _actor_critic(reward_scale, 1.0, value_weight, entropy_weight)
     agent = agent or default_agent(env, hidden, activation)
     schedule = anneal_steps or steps, num_envs * rollout_length, 1
-    optimizer = optimizer or defaults.adam(learning_rate, max_grad_norm, anneal_to, *schedule)
+    rates = learning_rate, critic_learning_rate
+    optimizers = (
+        [optimizer] if optimizer else defaults.adams(rates, max_grad_norm, anneal_to, *schedule)
+    )
+    inputs = defaults.Inputs(normalize_obs, actor_keys, critic_keys, shared_torso)
     return OnPolicy(
         env=env,
-        networks=defaults.actor_and_critic(env, objective, agent, critic, normalize_obs, optimizer),
+        networks=defaults.actor_and_critic(env, objective, agent, critic, inputs, *optimizers),
         objective=objective,
         steps=steps,
         num_envs=num_envs,

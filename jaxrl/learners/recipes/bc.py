@@ -42,7 +42,9 @@ def bc(
     optimizer = optimizer or defaults.adam(learning_rate, max_grad_norm, anneal_to, *schedule)
     return Offline(
         env=env,
-        networks=defaults.actor_and_critic(env, objective, agent, None, normalize_obs, optimizer),
+        networks=defaults.actor_and_critic(
+            env, objective, agent, None, defaults.Inputs(normalize_obs), optimizer
+        ),
         objective=objective,
         data=loaded(data, env),
         steps=steps,

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import optax
 from jax import Array
 
 from jaxrl import agents, objectives as obj
-from jaxrl.agents.choosing import default_agent, reads_action
+from jaxrl.agents.choosing import default_agent, reads_action, written_names
 from jaxrl.agents.dense import Activation
 from jaxrl.agents.heads import output
 from jaxrl.core import Agent, Env
@@ -20,6 +21,10 @@ from jaxrl.learners.optimization import Network
 
 AGENT_SHORTHANDS = ("hidden", "activation")
 OPTIMIZER_SHORTHANDS = ("learning_rate", "max_grad_norm", "anneal_to", "anneal_steps")
+CRITIC_OPTIMIZER_SHORTHANDS = (*OPTIMIZER_SHORTHANDS, "critic_learning_rate")
+_OF_A_DISTRIBUTION = ("atoms", "atom_logits", "fractions")
+
+Keys = tuple[str, ...] | None
 
 
 def episode_length(env: Env, rollout_length: int | None) -> int:
@@ -33,10 +38,39 @@ def episode_length(env: Env, rollout_length: int | None) -> int:
     return length
 
 
-def observe(env: Env, normalize_obs: bool) -> Agent:
+def observe(env: Env, normalize_obs: bool, keys: Keys = None) -> Agent:
     """The start of every network: the observation as features."""
-    encode = agents.encode(env.observation_space)
+    encode = agents.encode(env.observation_space, keys)
     return agents.chain(encode, agents.normalizer()) if normalize_obs else encode
+
+
+class Inputs(NamedTuple):
+    """What an actor and its critic start from."""
+
+    normalize_obs: bool
+    actor_keys: Keys = None
+    critic_keys: Keys = None
+    shared_torso: bool = False
+
+    @property
+    def torso(self) -> str | None:
+        return "actor" if self.shared_torso else None
+
+    def of_actor(self, env: Env) -> Agent:
+        return observe(env, self.normalize_obs, self.actor_keys)
+
+    def of_critic(self, env: Env) -> Agent:
+        if not self.shared_torso:
+            return observe(env, self.normalize_obs, self.critic_keys)
+        if self.critic_keys:
+            raise UsageError(
+                "With shared_torso the critic sees what the actor does: drop critic_keys."
+            )
+        return agents.chain()
+
+    def critic_body(self, critic: Agent | None, agent: Agent | None) -> Agent | None:
+        """The critic's own layers: by default a copy of the actor's, unless it shares those."""
+        return critic or (None if self.shared_torso else agent)
 
 
 def adam(
@@ -46,11 +80,14 @@ def adam(
     anneal_steps: int,
     steps_per_iteration: int,
     updates_per_iteration: float,
+    beta1: float = 0.9,
 ) -> optax.GradientTransformation:
     """Adam, after clipping by the global norm. The rate falls linearly to `anneal_to` of itself."""
     sizes = anneal_steps, steps_per_iteration, updates_per_iteration
     rate = falling_rate(learning_rate, anneal_to, *sizes)
-    return optax.flatten(optax.chain(clipping(max_grad_norm), optax.adam(rate, eps=1e-5)))
+    # eps_root changes no step, but keeps the root's derivative finite where a gradient is 0.
+    steps = optax.adam(rate, beta1, eps=1e-5, eps_root=1e-30)
+    return optax.flatten(optax.chain(clipping(max_grad_norm), steps))
 
 
 def falling_rate(
@@ -71,17 +108,27 @@ def actor_and_critic(
     objective: obj.Objective,
     agent: Agent,
     critic: Agent | None,
-    normalize_obs: bool,
+    inputs: Inputs,
     optimizer: optax.GradientTransformation,
+    critic_optimizer: optax.GradientTransformation | None = None,
 ) -> dict[str, Network]:
-    """An actor and, if the objective trains one, a critic with weights of its own."""
-    start = observe(env, normalize_obs)
-    built = {"actor": agents.chain(start, agent, agents.policy_head(env.action_space))}
+    """An actor and, if the objective trains one, a critic."""
+    actor = agents.chain(inputs.of_actor(env), agent, agents.policy_head(env.action_space))
+    built = {"actor": Network(actor, optimizer)}
     if critic is not None and "critic" not in objective.trains:
         raise UsageError("critic is given, but the objective trains none. Add value_loss() to it.")
     if "critic" in objective.trains:
-        built["critic"] = agents.chain(start, critic or agent, agents.value_head())
-    return {name: Network(network, optimizer) for name, network in built.items()}
+        body = inputs.critic_body(critic, agent) or agents.chain()
+        values = agents.chain(inputs.of_critic(env), body, agents.value_head())
+        built["critic"] = Network(values, critic_optimizer or optimizer, torso=inputs.torso)
+    return built
+
+
+def adams(
+    rates: tuple[Scalar, Scalar | None], *others: Any
+) -> tuple[optax.GradientTransformation, optax.GradientTransformation]:
+    """`adam` for an actor, and for a critic whose learning rate may be its own."""
+    return adam(rates[0], *others), adam(rates[0] if rates[1] is None else rates[1], *others)
 
 
 def falling_epsilon(final: Scalar, steps: Scalar | None, budget: int) -> Callable[[Array], Array]:
@@ -112,24 +159,29 @@ def greedy_actor(env: Env, learner: str, agent: Agent, normalize_obs: bool, duel
     return agents.chain(observe(env, normalize_obs), agent, head, agents.greedy_head())
 
 
-def action_critic(env: Env, space: Box, body: Agent | None, joint: Agent) -> Agent:
-    """A network that writes `q` for an `action`, which joins after a body that ignores it."""
-    if body is not None and reads_action(body, env):
-        return agents.chain(body, output((), "q"))
-    layers = *([body] if body else []), agents.append_action(space), joint
-    return agents.chain(*layers, agents.linear((), "q"))
-
-
-def twin_critics(
+def q_critics(
     env: Env,
-    space: Box | Discrete,
-    body: Agent | None,
+    inputs: Inputs,
+    critic: Agent | None,
+    agent: Agent | None,
     hidden: tuple[int, ...],
     activation: Activation,
+    count: int = 2,
 ) -> Agent:
-    """Two networks that write `q`: for each discrete action, or for the input `action`."""
+    """Networks that write `q`: for each discrete action, or for the input `action`."""
+    space, layers = env.action_space, agents.mlp(hidden, activation)
+    body, start = inputs.critic_body(critic, agent), inputs.of_critic(env)
+    before = agents.chain(inputs.of_actor(env), agent or layers) if inputs.torso else start
+    outputs: tuple[str, ...] = ("q",)
     if isinstance(space, Discrete):
-        one = agents.chain(body or default_agent(env, hidden, activation), agents.q_head(space))
-    else:
-        one = action_critic(env, space, body, agents.mlp(hidden, activation))
-    return agents.ensemble(one, 2, "q")
+        usual = layers if inputs.torso else default_agent(env, hidden, activation)
+        one = agents.chain(body or usual, agents.q_head(space))
+    elif body and reads_action(agents.chain(before, body), env):
+        written = written_names(agents.chain(before, body), env)
+        outputs += tuple(name for name in _OF_A_DISTRIBUTION if name in written)
+        one = body if outputs[1:] else agents.chain(body, output((), "q"))
+    else:  # the action joins after a body that ignores it
+        assert isinstance(space, Box)
+        joint = agents.append_action(space), layers, agents.linear((), "q")
+        one = agents.chain(body or agents.chain(), *joint)
+    return agents.chain(start, agents.ensemble(one, count, outputs))

@@ -6,7 +6,16 @@ from jaxrl import objectives as obj
 from jaxrl.agents.choosing import default_agent
 from jaxrl.agents.dense import Activation, Widths
 from jaxrl.core import Agent, Env
-from jaxrl.core.settings import Count, Fraction, NonNegative, Positive, Whole, checked
+from jaxrl.core.settings import (
+    Count,
+    Fraction,
+    FractionThreshold,
+    NonNegative,
+    Positive,
+    Threshold,
+    Whole,
+    checked,
+)
 from jaxrl.learners.optimization import Network
 from jaxrl.learners.recipes import defaults
 from jaxrl.learners.rules.off_policy import BufferSize, OffPolicy, UpdateRate, iteration_sizes
@@ -34,8 +43,8 @@ def dqn(
     gamma: Fraction = 0.99,
     tau: Fraction = 0.01,
     target_period: Count = 1,
-    epsilon: Fraction = 0.05,
-    epsilon_steps: NonNegative | None = None,
+    epsilon: FractionThreshold = 0.05,
+    epsilon_steps: Threshold | None = None,
     normalize_obs: bool = False,
     hidden: Widths = (64, 64),
     activation: Activation = "relu",

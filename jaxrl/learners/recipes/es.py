@@ -54,7 +54,9 @@ def es(
     optimizer = optimizer or defaults.adam(learning_rate, max_grad_norm, anneal_to, *schedule)
     if agent is None or not writes_action(agent, env):
         agent = agent or default_agent(env, hidden, activation)
-        networks = defaults.actor_and_critic(env, objective, agent, None, normalize_obs, optimizer)
+        networks = defaults.actor_and_critic(
+            env, objective, agent, None, defaults.Inputs(normalize_obs), optimizer
+        )
     elif normalize_obs:
         raise UsageError("normalize_obs is for networks, but this agent writes 'action' itself.")
     else:

@@ -8,7 +8,15 @@ from jaxrl import objectives as obj
 from jaxrl.agents.choosing import default_agent
 from jaxrl.agents.dense import Activation, Widths
 from jaxrl.core import Agent, Env
-from jaxrl.core.settings import Count, Fraction, NonNegative, Positive, Range, checked
+from jaxrl.core.settings import (
+    Count,
+    Fraction,
+    FractionThreshold,
+    NonNegative,
+    Positive,
+    Range,
+    checked,
+)
 from jaxrl.learners.recipes import defaults
 from jaxrl.learners.rules.on_policy import OnPolicy
 
@@ -33,7 +41,7 @@ def grpo(
     hidden: Widths = (32, 32),
     activation: Activation = "tanh",
     agent: Agent | None = None,
-    clip: Fraction = 0.2,
+    clip: FractionThreshold = 0.2,
     entropy_weight: NonNegative = 0.0,
     kl_weight: NonNegative | None = None,
     objective: obj.Objective | None = None,
@@ -60,7 +68,9 @@ def grpo(
     optimizer = optimizer or defaults.adam(learning_rate, max_grad_norm, anneal_to, *schedule)
     return OnPolicy(
         env=env,
-        networks=defaults.actor_and_critic(env, objective, agent, None, normalize_obs, optimizer),
+        networks=defaults.actor_and_critic(
+            env, objective, agent, None, defaults.Inputs(normalize_obs), optimizer
+        ),
         objective=objective,
         steps=steps,
         num_envs=num_envs,

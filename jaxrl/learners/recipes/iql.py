@@ -60,14 +60,16 @@ def iql(
     )
     start = defaults.observe(env, normalize_obs)
     body = agent or default_agent(env, hidden, activation)
-    twins = defaults.twin_critics(env, space, critic or agent, hidden, activation)
+    twins = defaults.q_critics(
+        env, defaults.Inputs(normalize_obs), critic, agent, hidden, activation
+    )
     schedule = anneal_steps or steps, 1, 1
     optimizer = optimizer or defaults.adam(learning_rate, max_grad_norm, anneal_to, *schedule)
     return Offline(
         env=env,
         networks={
             "actor": Network(agents.chain(start, body, agents.policy_head(space)), optimizer),
-            "critic": Network(agents.chain(start, twins), optimizer, tau),
+            "critic": Network(twins, optimizer, tau),
             "value": Network(agents.chain(start, body, agents.value_head()), optimizer),
         },
         objective=objective,

@@ -6,14 +6,14 @@ from jaxrl import objectives as obj
 from jaxrl.agents.choosing import default_agent
 from jaxrl.agents.dense import Activation, Widths
 from jaxrl.core import Agent, Env
-from jaxrl.core.settings import Count, Fraction, NonNegative, Positive, checked
+from jaxrl.core.settings import Count, Fraction, FractionThreshold, NonNegative, Positive, checked
 from jaxrl.learners.recipes import defaults
 from jaxrl.learners.rules.on_policy import OnPolicy
 
 
 @checked(
     agent=defaults.AGENT_SHORTHANDS,
-    optimizer=defaults.OPTIMIZER_SHORTHANDS,
+    optimizer=defaults.CRITIC_OPTIMIZER_SHORTHANDS,
     objective=("reward_scale", "gae_lambda", "clip", "value_weight", "entropy_weight"),
 )
 def ppo(
@@ -31,13 +31,17 @@ def ppo(
     activation: Activation = "tanh",
     agent: Agent | None = None,
     critic: Agent | None = None,
+    shared_torso: bool = False,
+    actor_keys: defaults.Keys = None,
+    critic_keys: defaults.Keys = None,
     reward_scale: Positive = 1.0,
     gae_lambda: Fraction = 0.95,
-    clip: Fraction = 0.2,
+    clip: FractionThreshold = 0.2,
     value_weight: NonNegative = 0.5,
     entropy_weight: NonNegative = 0.01,
     objective: obj.Objective | None = None,
     learning_rate: NonNegative = 1e-3,
+    critic_learning_rate: NonNegative | None = None,
     max_grad_norm: Positive | None = 0.5,
     anneal_to: Fraction = 1.0,
     anneal_steps: Count | None = None,
@@ -45,8 +49,8 @@ def ppo(
 ) -> OnPolicy:
     """Proximal policy optimisation, for discrete, multi-discrete and continuous actions.
 
-    `agent` is the network up to its head. The critic is a second copy of it unless `critic` is
-    given. docs/learners.md describes every setting.
+    `agent` is the network up to its head. The critic is a second copy of it unless `critic` or
+    `shared_torso` is given. docs/learners.md describes every setting.
     """
     objective = objective or obj.chain(
         obj.scale_rewards(reward_scale),
@@ -58,10 +62,14 @@ def ppo(
     )
     agent = agent or default_agent(env, hidden, activation)
     schedule = anneal_steps or steps, num_envs * rollout_length, num_epochs * num_minibatches
-    optimizer = optimizer or defaults.adam(learning_rate, max_grad_norm, anneal_to, *schedule)
+    rates = learning_rate, critic_learning_rate
+    optimizers = (
+        [optimizer] if optimizer else defaults.adams(rates, max_grad_norm, anneal_to, *schedule)
+    )
+    inputs = defaults.Inputs(normalize_obs, actor_keys, critic_keys, shared_torso)
     return OnPolicy(
         env=env,
-        networks=defaults.actor_and_critic(env, objective, agent, critic, normalize_obs, optimizer),
+        networks=defaults.actor_and_critic(env, objective, agent, critic, inputs, *optimizers),
         objective=objective,
         steps=steps,
         num_envs=num_envs,

@@ -6,7 +6,15 @@ from jaxrl import objectives as obj
 from jaxrl.agents.choosing import default_agent
 from jaxrl.agents.dense import Activation, Widths
 from jaxrl.core import Agent, Env
-from jaxrl.core.settings import Count, Fraction, NonNegative, Positive, checked
+from jaxrl.core.settings import (
+    Count,
+    Fraction,
+    FractionThreshold,
+    NonNegative,
+    Positive,
+    Threshold,
+    checked,
+)
 from jaxrl.learners.optimization import Network
 from jaxrl.learners.recipes import defaults
 from jaxrl.learners.rules.on_policy import OnPolicy
@@ -26,8 +34,8 @@ def pqn(
     num_epochs: Count = 2,
     num_minibatches: Count = 8,
     gamma: Fraction = 0.99,
-    epsilon: Fraction = 0.05,
-    epsilon_steps: NonNegative | None = None,
+    epsilon: FractionThreshold = 0.05,
+    epsilon_steps: Threshold | None = None,
     normalize_obs: bool = False,
     hidden: Widths = (64, 64),
     activation: Activation = "relu",

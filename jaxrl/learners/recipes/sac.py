@@ -1,5 +1,7 @@
 """Soft actor-critic (Haarnoja et al. 2018; Christodoulou 2019 for discrete actions)."""
 
+from typing import Annotated
+
 import jax.numpy as jnp
 import optax
 from jax import Array
@@ -8,7 +10,16 @@ from jaxrl import agents, objectives as obj
 from jaxrl.agents.choosing import default_agent
 from jaxrl.agents.dense import Activation, Widths
 from jaxrl.core import Agent, Env, Named, PyTree, Variables
-from jaxrl.core.settings import Count, Fraction, NonNegative, Positive, Scalar, Whole, checked
+from jaxrl.core.settings import (
+    Count,
+    Fraction,
+    NonNegative,
+    Positive,
+    Range,
+    Scalar,
+    Whole,
+    checked,
+)
 from jaxrl.core.spaces import Box, Discrete
 from jaxrl.errors import UsageError
 from jaxrl.learners.optimization import Network
@@ -32,7 +43,7 @@ class Temperature(Agent):
 
 @checked(
     agent=defaults.AGENT_SHORTHANDS,
-    optimizer=defaults.OPTIMIZER_SHORTHANDS,
+    optimizer=(*defaults.CRITIC_OPTIMIZER_SHORTHANDS, "adam_beta1"),
     objective=("reward_scale", "n_steps", "learn_temperature", "target_entropy"),
 )
 def sac(
@@ -50,20 +61,26 @@ def sac(
     priority_exponent: NonNegative | None = None,
     priority_correction: Fraction = 0.5,
     actor_period: Count = 1,
+    num_critics: Count = 2,
     gamma: Fraction = 0.99,
-    tau: Fraction = 0.005,
+    tau: Fraction | None = 0.005,
     temperature: NonNegative = 1.0,
     normalize_obs: bool = False,
     hidden: Widths = (64, 64),
     activation: Activation = "relu",
     agent: Agent | None = None,
     critic: Agent | None = None,
+    shared_torso: bool = False,
+    actor_keys: defaults.Keys = None,
+    critic_keys: defaults.Keys = None,
     reward_scale: Positive = 1.0,
     n_steps: Count = 1,
     learn_temperature: bool = True,
     target_entropy: Scalar | None = None,
     objective: obj.Objective | None = None,
     learning_rate: NonNegative = 1e-3,
+    critic_learning_rate: NonNegative | None = None,
+    adam_beta1: Annotated[float, Range(0, 0.999)] = 0.9,
     max_grad_norm: Positive | None = None,
     anneal_to: Fraction = 1.0,
     anneal_steps: Count | None = None,
@@ -81,26 +98,26 @@ def sac(
         values = defaults.q_learning("critic", reward_scale, obj.soft_bootstrap(), n_steps)
         tuning = [obj.temperature_loss(target_entropy)] if learn_temperature else []
         objective = obj.chain(values, obj.soft_actor_loss(), *tuning)
-    start = defaults.observe(env, normalize_obs)
+    inputs = defaults.Inputs(normalize_obs, actor_keys, critic_keys, shared_torso)
     body = agent or default_agent(env, hidden, activation)
-    actor = agents.chain(start, body, agents.policy_head(space, squash=True))
-    twins = agents.chain(
-        start, defaults.twin_critics(env, space, critic or agent, hidden, activation)
-    )
+    actor = agents.chain(inputs.of_actor(env), body, agents.policy_head(space, squash=True))
+    critics = defaults.q_critics(env, inputs, critic, agent, hidden, activation, num_critics)
 
     rollout_length, updates = iteration_sizes(num_envs, rollout_length, updates_per_step)
     schedule = anneal_steps or steps, num_envs * rollout_length
 
-    def trained(network: Agent, period: int, tau: Scalar | None = None) -> Network:
-        adam = defaults.adam(learning_rate, max_grad_norm, anneal_to, *schedule, updates / period)
-        return Network(network, optimizer or adam, tau, period)
+    def adam(rate: Scalar | None, period: int) -> optax.GradientTransformation:
+        rate = learning_rate if rate is None else rate
+        sizes = *schedule, updates / period
+        return optimizer or defaults.adam(rate, max_grad_norm, anneal_to, *sizes, adam_beta1)
 
+    for_actor = adam(None, actor_period)
     return OffPolicy(
         env=env,
         networks={
-            "actor": trained(actor, actor_period),
-            "critic": trained(twins, 1, tau),
-            "temperature": trained(Temperature(temperature), actor_period),
+            "actor": Network(actor, for_actor, period=actor_period),
+            "critic": Network(critics, adam(critic_learning_rate, 1), tau, torso=inputs.torso),
+            "temperature": Network(Temperature(temperature), for_actor, period=actor_period),
         },
         objective=objective,
         steps=steps,

@@ -10,6 +10,7 @@ from jaxrl.core.settings import (
     Fraction,
     NonNegative,
     Positive,
+    Scalar,
     Whole,
     checked,
     with_defaults,
@@ -23,7 +24,7 @@ from jaxrl.learners.rules.off_policy import BufferSize, OffPolicy, UpdateRate, i
 
 @checked(
     agent=defaults.AGENT_SHORTHANDS,
-    optimizer=defaults.OPTIMIZER_SHORTHANDS,
+    optimizer=defaults.CRITIC_OPTIMIZER_SHORTHANDS,
     objective=("reward_scale", "n_steps", "target_noise", "target_noise_clip"),
 )
 def td3(
@@ -50,12 +51,16 @@ def td3(
     activation: Activation = "relu",
     agent: Agent | None = None,
     critic: Agent | None = None,
+    shared_torso: bool = False,
+    actor_keys: defaults.Keys = None,
+    critic_keys: defaults.Keys = None,
     reward_scale: Positive = 1.0,
     n_steps: Count = 1,
     target_noise: NonNegative = 0.2,
     target_noise_clip: NonNegative = 0.5,
     objective: obj.Objective | None = None,
     learning_rate: NonNegative = 1e-3,
+    critic_learning_rate: NonNegative | None = None,
     max_grad_norm: Positive | None = None,
     anneal_to: Fraction = 1.0,
     anneal_steps: Count | None = None,
@@ -67,21 +72,27 @@ def td3(
         raise UsageError(f"td3 and ddpg need a Box action space, not {space}. Use dqn or ppo.")
     bootstrap = obj.deterministic_bootstrap(target_noise, target_noise_clip)
     values = defaults.q_learning("critic", reward_scale, bootstrap, n_steps)
-    start, layers = defaults.observe(env, normalize_obs), agents.mlp(hidden, activation)
-    actor = agents.chain(start, agent or layers, agents.deterministic_head(space, noise))
-    q_network = defaults.action_critic(env, space, critic or agent, layers)
-    critics = agents.chain(start, agents.ensemble(q_network, num_critics, "q"))
+    inputs = defaults.Inputs(normalize_obs, actor_keys, critic_keys, shared_torso)
+    body = agent or agents.mlp(hidden, activation)
+    actor = agents.chain(inputs.of_actor(env), body, agents.deterministic_head(space, noise))
+    critics = defaults.q_critics(env, inputs, critic, agent, hidden, activation, num_critics)
 
     rollout_length, updates = iteration_sizes(num_envs, rollout_length, updates_per_step)
     schedule = anneal_steps or steps, num_envs * rollout_length
 
-    def trained(network: Agent, period: int) -> Network:
-        adam = defaults.adam(learning_rate, max_grad_norm, anneal_to, *schedule, updates / period)
-        return Network(network, optimizer or adam, tau, period, target_period=actor_period)
+    def trained(
+        network: Agent, period: int, rate: Scalar | None = None, torso: str | None = None
+    ) -> Network:
+        rate = learning_rate if rate is None else rate
+        adam = defaults.adam(rate, max_grad_norm, anneal_to, *schedule, updates / period)
+        return Network(network, optimizer or adam, tau, period, actor_period, torso)
 
     return OffPolicy(
         env=env,
-        networks={"actor": trained(actor, actor_period), "critic": trained(critics, 1)},
+        networks={
+            "actor": trained(actor, actor_period),
+            "critic": trained(critics, 1, critic_learning_rate, inputs.torso),
+        },
         objective=objective or obj.chain(values, obj.deterministic_actor_loss()),
         steps=steps,
         num_envs=num_envs,

@@ -132,14 +132,15 @@ class FromReplay(UpdateRule):
         # During warm-up a CPU's loop runs no times. An accelerator's host would wait for that
         # loop's test in every iteration, so there the updates are made and discarded.
         skips = tuning.form().steps_per_wait == 1
-        passes, gate = (updates, None) if skips else (learner.updates, started)
+        due, gate = (started, None) if skips else (None, started)
 
         def update(index: Array, learned: _Learned) -> tuple[_Learned, MetricSums]:
             count = self._update_count(state.clock, learner.updates, index)
             key = derive(updates_key, index)
             return self._update_from(ring, state.clock, learned, key, count, gate)
 
-        learned, losses = loops.repeat(passes, update, _Learned(networks, objective, priorities))
+        learned = _Learned(networks, objective, priorities)
+        learned, losses = loops.repeat(learner.updates, update, learned, due)
         state = state._replace(networks=learned.networks, objective=learned.objective)
         return state._replace(memory=ReplayBuffer(ring, learned.priorities)), sums | losses
 

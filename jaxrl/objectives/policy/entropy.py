@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.core.masked import masked_count, masked_moments
-from jaxrl.core.settings import Fraction, NonNegative, checked
+from jaxrl.core.settings import FractionThreshold, NonNegative, Threshold, checked
 from jaxrl.objectives.batch import Batch
 from jaxrl.objectives.networks import Networks
 from jaxrl.objectives.parts import Figures, Term, Transform, Transformed, term, transform
@@ -57,7 +57,7 @@ def _without(batch: Batch, removed: Array) -> Transformed:
 
 
 @checked()
-def batch_entropy_mask(deviations: NonNegative = 2.5) -> Transform:
+def batch_entropy_mask(deviations: Threshold = 2.5) -> Transform:
     """Mask negative advantages whose S is this many stds below the batch's mean (Clip-B)."""
 
     @transform
@@ -70,7 +70,7 @@ def batch_entropy_mask(deviations: NonNegative = 2.5) -> Transform:
 
 
 @checked()
-def policy_entropy_mask(deviations: NonNegative = 8.5, most: Fraction = 1e-4) -> Transform:
+def policy_entropy_mask(deviations: Threshold = 8.5, most: FractionThreshold = 1e-4) -> Transform:
     """Mask negative advantages whose S is this many stds below its `expected_score` (Clip-V).
 
     Only the furthest go: the share `most` of the samples, or one if that is more.

@@ -6,7 +6,15 @@ from typing import Literal
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.core.settings import Fraction, NonNegative, Positive, Scalar, checked
+from jaxrl.core.settings import (
+    Fraction,
+    FractionThreshold,
+    NonNegative,
+    Positive,
+    Scalar,
+    Threshold,
+    checked,
+)
 from jaxrl.objectives import maths
 from jaxrl.objectives.policy.losses import Factor, Per
 
@@ -31,8 +39,8 @@ def exp_advantage(temperature: Positive = 1.0) -> Factor:
 
 @checked()
 def trust_region(
-    low: Fraction = 0.2,
-    high: NonNegative = 0.2,
+    low: FractionThreshold = 0.2,
+    high: Threshold = 0.2,
     sides: Literal["one", "both"] = "one",
     per: Per = "step",
 ) -> Factor:
@@ -51,10 +59,10 @@ def trust_region(
 
 @checked()
 def trust_ring(
-    low: Fraction = 0.2,
-    high: NonNegative = 0.2,
-    outer_low: Fraction = 0.6,
-    outer_high: NonNegative = 2.0,
+    low: FractionThreshold = 0.2,
+    high: Threshold = 0.2,
+    outer_low: FractionThreshold = 0.6,
+    outer_high: Threshold = 2.0,
 ) -> Factor:
     """A two-sided `trust_region`, and 1 again past outer bounds if the gradient leads back in."""
     region = trust_region(low, high, "both")

@@ -9,7 +9,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.core.settings import Fraction, NonNegative, Positive, Range, Scalar, checked
+from jaxrl.core.settings import (
+    THRESHOLD,
+    FractionThreshold,
+    NonNegative,
+    Positive,
+    Range,
+    Scalar,
+    Threshold,
+    checked,
+)
 from jaxrl.objectives import maths
 from jaxrl.objectives.batch import Batch
 from jaxrl.objectives.episodes import column_mean
@@ -17,7 +26,7 @@ from jaxrl.objectives.networks import BoundNetwork, Networks
 from jaxrl.objectives.parts import Figures, Term, term
 
 Per = Literal["step", "sequence"]
-DualClip = Annotated[Scalar, Range(1, open_low=True)]
+DualClip = Annotated[Scalar, Range(1, open_low=True), THRESHOLD]
 
 
 def log_prob(actor: BoundNetwork, batch: Batch) -> Array:
@@ -47,8 +56,8 @@ def _drift(batch: Batch, nets: Networks) -> Figures:
 
 @checked()
 def clipped_surrogate(
-    low: Fraction = 0.2,
-    high: NonNegative | None = None,
+    low: FractionThreshold = 0.2,
+    high: Threshold | None = None,
     *,
     dual_clip: DualClip | None = None,
     per: Per | None = "step",
@@ -131,7 +140,7 @@ def policy_gradient(
 
 
 @checked()
-def skip_stale_negatives(loss: Term, limit: NonNegative = 0.1) -> Term:
+def skip_stale_negatives(loss: Term, limit: Threshold = 0.1) -> Term:
     """`loss`, but 0 for negative advantages in a column that the policy has left far behind.
 
     That is one whose mean log-ratio is below `-limit` (DeepSeek-AI 2025, DeepSeek-V3.2).

@@ -10,7 +10,15 @@ from jax import Array
 
 from jaxrl.core import Trajectory, trees
 from jaxrl.core.metrics import Mean
-from jaxrl.core.settings import Fraction, NonNegative, Positive, Range, Scalar, checked
+from jaxrl.core.settings import (
+    Fraction,
+    FractionThreshold,
+    NonNegative,
+    Positive,
+    Range,
+    Scalar,
+    checked,
+)
 from jaxrl.errors import UsageError
 from jaxrl.objectives.aggregation import sequence_mean
 from jaxrl.objectives.batch import Batch
@@ -25,7 +33,9 @@ Emphasis = Literal["likely", "uncertain"]
 
 @checked()
 def imitation_loss(
-    weight: NonNegative = 1.0, emphasis: Emphasis | None = None, cutoff: Fraction | None = None
+    weight: NonNegative = 1.0,
+    emphasis: Emphasis | None = None,
+    cutoff: FractionThreshold | None = None,
 ) -> Term:
     """`-log p` of each recorded action.
 

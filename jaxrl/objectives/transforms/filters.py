@@ -7,7 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.core.settings import Count, NonNegative, Scalar, Whole, checked
+from jaxrl.core.settings import (
+    Count,
+    SignedThreshold,
+    Threshold,
+    Whole,
+    checked,
+)
 from jaxrl.objectives.batch import Batch
 from jaxrl.objectives.episodes import final_figure, groups_of, require_episodes, scores
 from jaxrl.objectives.groups import Groups
@@ -16,7 +22,7 @@ from jaxrl.objectives.parts import Transform, transform
 
 
 @checked()
-def filter_reward(threshold: Scalar = 0.0) -> Transform:
+def filter_reward(threshold: SignedThreshold = 0.0) -> Transform:
     """Keep the episodes whose discounted return is at least `threshold`."""
 
     @transform
@@ -39,7 +45,7 @@ def filter_invalid() -> Transform:
 
 
 @checked()
-def filter_spread(threshold: NonNegative = 0.0, ddof: Whole = 0) -> Transform:
+def filter_spread(threshold: Threshold = 0.0, ddof: Whole = 0) -> Transform:
     """Keep the groups whose returns have a std above `threshold`; it divides by `n - ddof`."""
 
     @transform
@@ -50,7 +56,7 @@ def filter_spread(threshold: NonNegative = 0.0, ddof: Whole = 0) -> Transform:
 
 
 @checked()
-def dynamic_sampling(rounds: Count = 1, passing: Scalar | None = None) -> Transform:
+def dynamic_sampling(rounds: Count = 1, passing: SignedThreshold | None = None) -> Transform:
     """Keep the groups in which some episodes succeed and some fail (Yu et al. 2025, DAPO).
 
     Args:

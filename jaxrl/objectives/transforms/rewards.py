@@ -3,16 +3,19 @@
 They belong before whatever turns rewards into `advantage` or `returns`.
 """
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl.core import trees
+from jaxrl.core.masked import Moments, masked_moments, merge_moments
 from jaxrl.core.settings import Fraction, NonNegative, Positive, Scalar, checked
+from jaxrl.objectives import maths
 from jaxrl.objectives.batch import Batch
 from jaxrl.objectives.episodes import column_mean, final_figure, groups_of, require_episodes
 from jaxrl.objectives.networks import Networks
-from jaxrl.objectives.parts import Transform, transform
+from jaxrl.objectives.parts import Figures, Transform, Transformed, transform
 
 
 @checked()
@@ -26,6 +29,51 @@ def scale_rewards(factor: Positive) -> Transform:
         }
 
     return scale_rewards
+
+
+class ReturnScale(NamedTuple):
+    running: Array  # [B] each env's discounted sum of its episode's rewards so far
+    seen: Moments
+
+
+@checked()
+def normalize_rewards(clip: Positive = 10.0) -> Transform:
+    """Divide rewards by the running standard deviation of their discounted sum.
+
+    This is the scaling of Gymnasium's `NormalizeReward` (Engstrom et al. 2020). With replay, the
+    deviation follows the steps as they are collected. Logs it as `reward_std`.
+
+    Args:
+        clip: the largest size that a scaled reward may have.
+    """
+
+    def init(nets: Networks, batch: Batch) -> ReturnScale:
+        return ReturnScale(jnp.zeros(batch.width, jnp.float32), Moments(*jnp.float32([0, 0, 1])))
+
+    def spread(state: ReturnScale) -> Array:
+        return jnp.sqrt(state.seen.variance + 1e-8)
+
+    def observe(
+        state: ReturnScale, batch: Batch, updates: Array | int
+    ) -> tuple[ReturnScale, Figures]:
+        carried = jnp.where(batch["first"], 0, batch.discount)
+        reward = batch["reward"].at[0].add(carried[0] * state.running)
+        # Summing towards the present is summing returns with time reversed.
+        sums = maths.discounted_returns(reward[::-1], batch["first"][::-1], carried[::-1])[::-1]
+        seen = merge_moments(state.seen, masked_moments(sums, batch["live"]))
+        state = trees.cast_like(ReturnScale(sums[-1], seen), state)
+        return state, {"reward_std": spread(state)}
+
+    def apply(
+        state: ReturnScale, batch: Batch, nets: Networks, key: Array
+    ) -> tuple[ReturnScale, Transformed]:
+        figures: Figures = {}
+        if "replayed" not in batch:
+            state, figures = observe(state, batch, 1)
+        reward = jnp.clip(batch["reward"] / spread(state), -clip, clip)
+        return state, (batch | {"reward": reward}, figures)
+
+    return Transform("normalize_rewards", apply, init, observe=observe)
 
 
 def _with_bonus(batch: Batch, bonus: Array) -> Batch:

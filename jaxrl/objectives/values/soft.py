@@ -6,13 +6,19 @@ writes α as `temperature`.
 """
 
 from collections.abc import Callable
+from typing import Literal
 
+import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 
-from jaxrl.core import Named
+from jaxrl.core import Named, trees
 from jaxrl.core.distributions import Categorical, Distribution, TanhGaussian
-from jaxrl.core.settings import Scalar
+from jaxrl.core.keys import derive
+from jaxrl.core.settings import Scalar, checked
+from jaxrl.errors import UsageError
+from jaxrl.objectives import maths
 from jaxrl.objectives.batch import Batch
 from jaxrl.objectives.networks import Networks
 from jaxrl.objectives.parts import Figures, Term, Transform, transform
@@ -29,13 +35,18 @@ def _entropy(dist: Distribution, key: Array) -> Array:
 
 
 def _soft_value(
-    dist: Distribution, critic: Callable[..., Named], batch: Batch, alpha: Array, key: Array
+    dist: Distribution,
+    critic: Callable[..., Named],
+    batch: Batch,
+    alpha: Array,
+    key: Array,
+    pool: Callable[..., Array] = jnp.min,
 ) -> Array:
     """`E[min Q - α log π]`: exact over discrete actions, else from one reparameterised draw."""
     if isinstance(dist, Categorical):
-        return dist.expect(critic(batch)["q"].min(-2)) + alpha * dist.entropy()
+        return dist.expect(pool(critic(batch)["q"], -2)) + alpha * dist.entropy()
     draw = dist.sample(key)
-    return critic(batch, action=dist.to_action(draw))["q"].min(-1) - alpha * dist.log_prob(draw)
+    return pool(critic(batch, action=dist.to_action(draw))["q"], -1) - alpha * dist.log_prob(draw)
 
 
 def soft_bootstrap() -> Transform:
@@ -50,12 +61,43 @@ def soft_bootstrap() -> Transform:
     return soft_bootstrap
 
 
-def soft_actor_loss() -> Term:
-    """`E[α log π(a|s) - min Q(s, a)]`, whose minimum is the policy softmax(Q / α)."""
+def cross_q_loss() -> Term:
+    """The soft TD error's half square, without target weights (Bhatt et al. 2024, CrossQ).
+
+    The critics take each step and its successor in one pass, so that batch normalisation sees
+    both. It is summed over the critics, and logs `q`.
+    """
+
+    def loss(batch: Batch, nets: Networks, key: Array) -> tuple[Array, Figures]:
+        critic, dist = nets["critic"], nets["actor"].next(batch)["dist"]
+        if not trees.is_empty((critic.carry, critic.torso and critic.torso.carry)):
+            raise UsageError("cross_q_loss needs critics without memory. Use sac.")
+        draw = dist.sample(derive(key, 0))
+        now = Batch({name: batch[name] for name in ("obs", "action", "first", "live")})
+        action = dist.to_action(draw).reshape(batch["action"].shape)
+        later = now | {"obs": batch["next_obs"], "action": action}
+        both = jax.tree.map(lambda *x: jnp.concatenate(x), now, later)
+        q, next_q = jnp.split(critic(both, action=both["action"])["q"], 2)
+        next_value = next_q.min(-1) - _temperature(batch, nets) * dist.log_prob(draw)
+        target = maths.td_target(batch["reward"], next_value, batch["terminated"], batch.discount)
+        error = q - jax.lax.stop_gradient(target)[..., None]
+        return optax.l2_loss(error).sum(-1), {"q": q.mean(-1)}
+
+    return Term("cross_q_loss", loss, ("critic",))
+
+
+@checked()
+def soft_actor_loss(over_critics: Literal["min", "mean"] = "min") -> Term:
+    """`E[α log π(a|s) - Q(s, a)]`, whose minimum is the policy softmax(Q / α).
+
+    Args:
+        over_critics: how the critics' values become Q.
+    """
+    pool = jnp.min if over_critics == "min" else jnp.mean
 
     def loss(batch: Batch, nets: Networks, key: Array) -> Array:
         dist = nets["actor"](batch)["dist"]
-        return -_soft_value(dist, nets["critic"], batch, _temperature(batch, nets), key)
+        return -_soft_value(dist, nets["critic"], batch, _temperature(batch, nets), key, pool)
 
     return Term("soft_actor_loss", loss, ("actor",))
 

@@ -18,7 +18,10 @@ from jaxrl.runs.config.settings import Config, section, storable
 
 LEARNERS: dict[str, Callable[..., Learner]] = {
     name: getattr(learners, name)
-    for name in "ppo sac grpo reinforce a2c dqn pqn ddpg td3 es bc dt iql".split()  # noqa: SIM905
+    for name in (
+        *("ppo", "sac", "grpo", "reinforce", "a2c", "dqn", "pqn", "ddpg", "td3", "es"),
+        *("crossq", "droq", "tqc", "c51", "qrdqn", "iqn", "bc", "dt", "iql"),
+    )
 }
 OBJECTIVES: dict[str, Callable[..., Objective]] = {
     name: getattr(recipes, name) for name in recipes.__all__

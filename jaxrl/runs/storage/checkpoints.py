@@ -200,13 +200,26 @@ def _read(path: Path, template: PyTree, under: str) -> tuple[PyTree, Notes]:
     wanted = _named({under: template} if under else template)
     stored = [name for name, leaf in wanted.items() if leaf.size]
     present = {name for name in checksums if f"{name}.".startswith(f"{under}." if under else "")}
+    moved = _moved_statistics(set(stored), present)
+    present = present - set(moved.values()) | set(moved)
     # The sums since the last row follow the metrics, which a release may add to or rename.
     if odd := {x for x in present ^ set(stored) if not x.startswith("progress.tallies.")}:
         verb = "has an unexpected" if min(odd) in present else "has no"
         raise MismatchError(f"{path} {verb} {min(odd)}: it was saved with another agent.")
-    arrays = _read_arrays(path, {name: checksums[name] for name in stored if name in present})
+    sources = {name: moved.get(name, name) for name in stored if name in present}
+    found = _read_arrays(path, {source: checksums[source] for source in sources.values()})
+    arrays = {name: found[source] for name, source in sources.items()}
     leaves = [_as_leaf(path, name, arrays.get(name), like) for name, like in wanted.items()]
     return jax.tree.unflatten(jax.tree.structure(template), leaves), notes
+
+
+def _moved_statistics(wanted: set[str], present: set[str]) -> dict[str, str]:
+    """Release 0.1.0 kept a Flax module's `batch_stats` under `frozen`, and not under `stats`."""
+    new, old = (
+        sorted(name for name in names if ".batch_stats." in name)
+        for names in (wanted - present, present - wanted)
+    )
+    return dict(zip(new, old, strict=True)) if len(new) == len(old) else {}
 
 
 def _as_leaf(path: Path, name: str, array: np.ndarray | None, like: Any) -> Any:

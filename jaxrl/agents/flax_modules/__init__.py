@@ -1,0 +1,29 @@
+"""Flax modules as agents: those of `flax.linen`, and those of `flax.nnx`."""
+
+from typing import Any
+
+import flax.linen as nn
+
+from jaxrl.agents.flax_modules.linen import FlaxAgent, RecurrentAgent
+from jaxrl.core import Agent
+
+
+def from_flax(module: Any, *, reads: str = "features", writes: str = "features") -> Agent:
+    """Any Flax module as an agent. It is called on one sample, with no batch axis.
+
+    A module that returns a dict writes those names, and a recurrent cell keeps its state in the
+    carry. `Dropout` and `BatchNorm` layers are in training mode in a training pass alone, as is a
+    parameter of the call that is named `train`, `training` or `deterministic`.
+
+    Args:
+        module: a `linen` module; an `nnx` module, whose weights are where training starts; or a
+            function from `rngs` to an `nnx` module, which gives each seed weights of its own.
+        reads, writes: the names of its input and its output.
+    """
+    if isinstance(module, nn.RNNCellBase):
+        return RecurrentAgent(module, reads, writes)
+    if isinstance(module, nn.Module):
+        return FlaxAgent(module, reads, writes)
+    from jaxrl.agents.flax_modules.nnx import from_nnx  # flax.nnx is slow to import
+
+    return from_nnx(module, reads, writes)

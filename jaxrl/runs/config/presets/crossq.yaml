@@ -1,0 +1,6 @@
+Pendulum-v1:
+  steps: 20000
+  learning_rate: 2e-3
+  anneal_to: 0.2
+  gamma: 0.98
+  batch_size: 128
