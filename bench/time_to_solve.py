@@ -75,13 +75,13 @@ def train(side: str, learner: str, env: str, seed: int) -> None:
     if side == "jaxrl":
         import jaxrl
         from jaxrl.runs.config.preset_files import preset_for
-        from jaxrl.runs.kinds.standard.build import learner_parameters
+        from jaxrl.runs.config.recipe import recipe_of
 
         class Judge(jaxrl.runs.Callback):
             def log(self, member: Any, row: dict[str, float]) -> None:
                 judge(row.get("eval_return", -math.inf))
 
-        usual = learner_parameters(learner)["steps"].default
+        usual = recipe_of(learner).defaults["steps"]
         every = preset_for(learner, env).get("steps", usual) // 10
         jaxrl.run(learner, env, seed=seed, eval_every=every, callbacks=[Judge()], progress=False)
     else:

@@ -44,7 +44,7 @@ MISTAKES = {
     "objectives.chain": lambda: jaxrl.ppo(Bandit(), objective=obj.entropy_bonus()),
     "jaxrl.agents": lambda: jaxrl.ppo(Bandit(), agent="gru"),
     "optimizer=": lambda: jaxrl.ppo(Bandit(), learning_rate=optax.constant_schedule(1)),
-    "must be a name": lambda: jaxrl.run(jaxrl.ppo, "CartPole-v1"),
+    "must be a name": lambda: jaxrl.run(jaxrl.ppo(Bandit()), "CartPole-v1"),
     "folders=": lambda: jaxrl.runs.plot(["a", "b"]),
     "entries=": lambda: jaxrl.runs.compare(RANDOM, "random"),
     "'policy'": lambda: jaxrl.runs.export("runs/a"),

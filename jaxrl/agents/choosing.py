@@ -1,6 +1,8 @@
 """Which network suits an env, and what a given one reads and writes."""
 
 import functools
+from collections.abc import Callable
+from typing import Any
 
 import jax
 from jax import Array
@@ -37,8 +39,13 @@ def writes_action(agent: Agent, env: Env) -> bool:
 def reads_action(agent: Agent, env: Env) -> bool:
     """Whether what the agent writes depends on an input `action`, as a critic's may."""
     given = {"action": env.action_space.zeros()}
-    traced = jax.make_jaxpr(functools.partial(_writes, agent, env))(given).jaxpr
-    return any(partial_eval.dce_jaxpr(traced, [True] * len(traced.outvars))[1])
+    return any(used_arguments(functools.partial(_writes, agent, env), given))
+
+
+def used_arguments(function: Callable[..., Any], *args: Any) -> list[bool]:
+    """For each array among the arguments, whether any result depends on it."""
+    traced = jax.make_jaxpr(function)(*args).jaxpr
+    return partial_eval.dce_jaxpr(traced, [True] * len(traced.outvars))[1]
 
 
 def written_names(agent: Agent, env: Env) -> set[str]:

@@ -158,7 +158,7 @@ def collect(
 
 def plot(
     folders: list[Path],
-    kind: Annotated[str, typer.Option(help="curves, heatmap or parallel.")] = "curves",
+    kind: Annotated[str, typer.Option(help="curves, heatmap, parallel or lineage.")] = "curves",
     metric: Annotated[str, typer.Option(help="A column of metrics.csv.")] = "episode_return",
     axis: Annotated[list[str] | None, typer.Option(help="A swept setting to show.")] = None,
     out: Annotated[Path | None, typer.Option(help="By default <first folder>/<kind>.png.")] = None,

@@ -30,7 +30,7 @@ Source = Annotated[
     str,
     typer.Argument(
         metavar="LEARNER|CONFIG",
-        help="A learner's name, a YAML file, my.module:design, or a folder to resume.",
+        help="A learner's name, my.module:algo, a YAML file, my.module:design, or a run to resume.",
     ),
 ]
 Request = Annotated[
@@ -105,6 +105,7 @@ def train(
 
     \b
     jaxrl train ppo CartPole-v1 learning_rate=1e-3 hidden=[64,64] env.gravity=5 --out runs/a
+    jaxrl train my.module:algo CartPole-v1 weight=0.1
     jaxrl train config.yaml --out runs/a
     jaxrl train my_plant:design --out runs/plant
     """
@@ -131,7 +132,7 @@ def sweep(
     out: Out = None,
     seeds: Annotated[int | None, typer.Option(help="Seeds for each trial; 1 by default.")] = None,
     trials: Annotated[int | None, typer.Option(help="How many trials a search makes.")] = None,
-    search: Annotated[str | None, typer.Option(help="grid, random or optuna.")] = None,
+    search: Annotated[str | None, typer.Option(help="grid, random, optuna or pbt.")] = None,
     seed: TrainingSeed = None,
     eval_every: EvalEvery = None,
     checkpoint_every: CheckpointEvery = None,
@@ -149,6 +150,7 @@ def sweep(
     \b
     jaxrl sweep ppo CartPole-v1 learning_rate=1e-4,1e-3 env.gravity=5,20 --seeds 4 --out runs/s
     jaxrl sweep ppo CartPole-v1 'learning_rate=log(1e-4,1e-2)' --trials 24 --search optuna
+    jaxrl sweep ppo CartPole-v1 'learning_rate=log(1e-4,1e-2)' --trials 16 --search pbt
     """
     flags = {"seeds": seeds, "trials": trials, "search": search, "seed": seed, "devices": devices}
     cadence = {"eval_every": eval_every, "checkpoint_every": checkpoint_every}

@@ -81,7 +81,7 @@ def sparse_jvp(function: Callable[..., Any], primals: Any, tangents: Any) -> tup
     An array of zeros in their place would give NaN wherever a slope is infinite.
     """
     values, structure = jax.tree.flatten(tuple(primals))
-    changes = dict(enumerate(structure.flatten_up_to(tuple(tangents))))
+    changes = dict(enumerate(jax.tree.leaves(tuple(tangents))))
     changes = {index: x for index, x in changes.items() if not isinstance(x, SymbolicZero)}
     moving: set[int] = set()
 
@@ -166,7 +166,7 @@ def without_derivative(values: Any, causes: Any, reason: str) -> Any:
         def slope(value: Array, usual: Any) -> Any:
             if not moved or not jnp.issubdtype(value.dtype, jnp.floating):
                 return usual
-            change = sum(x.sum() for x in moved).astype(value.dtype)
+            change = jnp.asarray(sum(x.sum() for x in moved), value.dtype)
             return _undefined.bind(jnp.broadcast_to(change, value.shape), reason=reason)
 
         return primals[0], jax.tree.map(slope, primals[0], tangents[0])

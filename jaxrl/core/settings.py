@@ -73,6 +73,14 @@ def alternatives(annotation: Any) -> tuple[Any, ...]:
     return (annotation,)
 
 
+def admits(annotation: Any, kind: type) -> bool:
+    """Whether a type is among those that an annotation allows."""
+    return any(
+        admits(option.__origin__, kind) if hasattr(option, "__metadata__") else option is kind
+        for option in alternatives(annotation)
+    )
+
+
 def coerce(name: str, value: Any, annotation: Any) -> Any:
     """`value` as the annotated type (5 as 5.0, a list as a tuple), or a `UsageError`."""
     options = alternatives(annotation)

@@ -118,7 +118,7 @@ def from_gymnasium(
         factory = functools.partial(source, **settings)
     try:
         first = factory()
-    except (TypeError, gymnasium.error.Error) as error:
+    except (TypeError, ImportError, gymnasium.error.Error) as error:
         raise UsageError(f"Cannot make the Gymnasium env: {error}") from error
     options = {"subprocesses": subprocesses, "subprocess_timeout": subprocess_timeout}
     return gymnasium_adapter.adapt(

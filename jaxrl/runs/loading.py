@@ -18,7 +18,7 @@ def load(
         member: for a sweep, which one; by default the best member of the best trial. The path
             `<sweep>/3` means the same as `member=3`.
         best: take the weights that did best in the run's evaluations, rather than the last.
-        **objects: `agent=`, `env=` or `design=` again, if the run was given one as a Python object.
-            For a sequence, `task=` numbers the task, from 1; by default it is the last.
+        **objects: `learner=`, `agent=`, `env=` or `design=` again, if the run was given one as a
+            Python object. For a sequence, `task=` numbers the task, from 1; by default the last.
     """
     return kind_at(Path(folder)).load_policy(Saved(Path(folder), member, best, objects))

@@ -4,11 +4,13 @@ import os
 from pathlib import Path
 from typing import Any
 
-from jaxrl.envs.registry import env_names
+from jaxrl.envs.registry import env_names, import_object
 from jaxrl.errors import UsageError
+from jaxrl.runs.config.fingerprint import is_placeholder
 from jaxrl.runs.config.naming import LEARNERS, env_defaults, names_code
+from jaxrl.runs.config.recipe import by_name, takes_an_env
 from jaxrl.runs.config.resolved import override
-from jaxrl.runs.config.settings import Config
+from jaxrl.runs.config.settings import Config, flatten, section
 from jaxrl.runs.config.syntax import read_config
 from jaxrl.runs.kinds.registry import LEARNER_NAMES, OBJECT_SETTING
 from jaxrl.runs.storage import folder
@@ -21,14 +23,17 @@ _EXAMPLES = Path(__file__).parent / "config" / "examples"
 def gather(source: Any, env: Any, overrides: Config) -> list[Config]:
     """The layers of a request: a learner, a design or a YAML file, then the env and overrides."""
     overrides = overrides if env is None else {"env": env} | overrides
-    is_design = hasattr(source, "env_for") or (isinstance(source, str) and names_code(source))
-    if not (is_design or isinstance(source, str | os.PathLike)):
-        raise UsageError(
-            'learner must be a name, as in jaxrl.run("ppo", env, learning_rate=1e-3), or a config. '
-            "A learner that is built already trains with learner.train(key)."
-        )
-    if is_design:
+    is_named = isinstance(source, str) and names_code(source)
+    if hasattr(source, "env_for") or (is_named and _names_a_design(source, overrides)):
         return override({OBJECT_SETTING: source}, overrides)
+    if is_named or callable(source):
+        return override({"learner": by_name(source) if callable(source) else source}, overrides)
+    if not isinstance(source, str | os.PathLike):
+        raise UsageError(
+            'learner must be a name, as in jaxrl.run("ppo", env, learning_rate=1e-3), a function '
+            "from an env to a learner, or a config. A learner that is built already trains with "
+            "learner.train(key)."
+        )
     path = Path(source)
     if not path.exists() and (_EXAMPLES / path.name).is_file() and path.name == str(source):
         path = _EXAMPLES / path
@@ -40,6 +45,12 @@ def gather(source: Any, env: Any, overrides: Config) -> list[Config]:
             spelled = {option.lower(): option for option in known()}
             stored[name] = spelled.get(stored[name].lower(), stored[name])
     return override(_with_env_spelling(stored), overrides)
+
+
+def _names_a_design(source: str, overrides: Config) -> bool:
+    """A design's factory needs no argument but those that `design.…` gives it."""
+    has_settings = section(flatten(overrides), OBJECT_SETTING)
+    return bool(has_settings) or is_placeholder(source) or not takes_an_env(import_object(source))
 
 
 def _with_env_spelling(config: Config) -> Config:

@@ -31,7 +31,8 @@ def run(
     """`jaxrl train` from Python: train from the preset, with logs and checkpoints in a folder.
 
     Args:
-        learner: a name such as `"ppo"`, the path of a YAML config, a `teaching.Design`, or a
+        learner: a name such as `"ppo"`; a function `algo(env, **settings)` that gives a learner,
+            or its name as `my.module:algo`; the path of a YAML config; a `teaching.Design`; or a
             run's folder, which continues there unless `out` names another.
         env: a name, a dict such as `{"name": "CartPole-v1", "gravity": 5}`, or an `Env`.
         out: the folder; by default a new one under `runs/`. If it holds this run already, the run

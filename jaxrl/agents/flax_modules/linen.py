@@ -41,7 +41,7 @@ class FlaxAgent(ModuleAgent):
     def apply(self, variables: Variables, key: Array, *args: Any) -> Any:
         return self.call(variables, key, Mode(), *args)[0]
 
-    def _flags(self, mode: Mode) -> dict[str, bool]:
+    def _flags(self, mode: Mode) -> dict[str, Any]:
         """Flax refuses a flag for which the module has an attribute that is set."""
         flags = mode.flags(self.module)
         return {name: x for name, x in flags.items() if getattr(self.module, name, None) is None}

@@ -41,13 +41,13 @@ def _soft_actor_critic(
     body = agent if agent and not shared_torso else agents.chain()
     usual_critic = agents.chain(body, agents.append_action(env.action_space), critic_layers)
     tuning = [obj.temperature_loss(target_entropy)] if learn_temperature else []
-    usual = obj.scale_rewards(reward_scale), values, obj.soft_actor_loss(over_critics), *tuning
+    usual = obj.chain(obj.scale_rewards(reward_scale), values, obj.soft_actor_loss(over_critics))
     return sac(
         env,
         agent=agent or actor_layers,
         critic=critic or usual_critic,
         shared_torso=shared_torso,
-        objective=objective or obj.chain(*usual),
+        objective=objective or obj.chain(usual, *tuning),
         **settings,
     )
 

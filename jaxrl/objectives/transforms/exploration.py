@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxrl import agents
 from jaxrl.agents.dense import Widths
-from jaxrl.core import Agent, Env, History, PyTree, Variables, loops
+from jaxrl.core import Agent, Env, History, MetricSums, PyTree, Variables, loops
 from jaxrl.core.keys import derive_array, derive_several
 from jaxrl.core.masked import Moments, masked_mean, masked_moments, merge_moments
 from jaxrl.core.settings import Count, NonNegative, checked
@@ -83,7 +83,7 @@ def rnd(
             guess = network.replay(state.predictor._replace(params=params), history)[1]["code"]
             return jnp.square(guess - target).mean(-1)
 
-        def learn(_: Array, sofar: PyTree) -> tuple[PyTree, dict[str, Array]]:
+        def learn(_: Array, sofar: PyTree) -> tuple[PyTree, MetricSums]:
             params, optimizer_state = sofar
             gradient = jax.grad(lambda params: masked_mean(errors(params), live))(params)
             change, optimizer_state = optimizer.update(gradient, optimizer_state)

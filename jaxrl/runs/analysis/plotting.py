@@ -14,17 +14,19 @@ from matplotlib.figure import Figure
 from jaxrl.core.settings import coerce
 from jaxrl.errors import UsageError, unknown_name
 from jaxrl.runs import statistics
+from jaxrl.runs.analysis.lineage_plot import draw_lineage
 from jaxrl.runs.config.options import is_sweep
 from jaxrl.runs.config.settings import Config, label_words, show
 from jaxrl.runs.kinds.registry import kind_of
 from jaxrl.runs.logs.callbacks import as_text
 from jaxrl.runs.storage import folder
 from jaxrl.runs.storage.figures import drawing
+from jaxrl.runs.storage.lineage import is_population
 from jaxrl.runs.storage.metrics_file import read_metrics
 from jaxrl.runs.storage.plan import Plan, split_member
 from jaxrl.runs.storage.stage_folders import stage_paths
 
-Kind = Literal["curves", "heatmap", "parallel"]
+Kind = Literal["curves", "heatmap", "parallel", "lineage"]
 Curve = dict[int, float]
 _MOST_CURVES = 10
 _MOST_TICKS = 12
@@ -43,7 +45,7 @@ def plot(
     Args:
         kind: `curves` draws `metric` with a 95% band over seeds; runs that differ only in their
             seed share a band, and a sweep shows its best ten trials. `heatmap` and `parallel` draw
-            one finished sweep's returns.
+            one finished sweep's returns, and `lineage` the history of its best population.
         axes: the swept settings that those two show; by default the first two, or all.
     """
     paths = [Path(coerce("folders", path, str | os.PathLike)) for path in folders]
@@ -56,6 +58,8 @@ def plot(
             if metric == "episode_return" and ("data" in config or "sweep.data" in config):
                 metric = "eval_return"  # an offline learner plays no episodes of its own
             _draw_curves(figure.subplots(), _curves(parts, metric), metric)
+        elif kind == "lineage":
+            draw_lineage(figure, paths[0])
         else:
             draw = _draw_heatmap if kind == "heatmap" else _draw_parallel
             draw(figure.subplots(), *_ranking(paths[0], axes))
@@ -81,6 +85,11 @@ def _curves(paths: list[Path], metric: str) -> dict[str, list[Curve]]:
             bands[label].append(by_member[0])
             continue
         plan = Plan.read(path)
+        if is_population(config):  # a member's settings change, so they cannot label it
+            for index, curve in by_member.items():
+                if (trial := index // len(plan.seeds)) < _MOST_CURVES:
+                    bands[_label(path, {"trial": trial}, len(paths))].append(curve)
+            continue
         trials = [settings for settings, _ in plan.ranked() or []] or plan.trials
         labels = [_label(path, settings, len(paths)) for settings in trials[:_MOST_CURVES]]
         bands |= {label: [] for label in labels}
@@ -133,6 +142,8 @@ def _draw_curves(axes: Axes, bands: dict[str, list[Curve]], metric: str) -> None
 
 def _ranking(path: Path, chosen: Sequence[str]) -> tuple[dict[str, list[Any]], np.ndarray]:
     """Each shown setting's value in every trial, and the trials' scores, worst first."""
+    if is_population(folder.require_run(path)):
+        raise UsageError(f"The settings of {path} changed as it trained: draw it as a lineage.")
     ranked = Plan.read(path).ranked() if is_sweep(folder.require_run(path)) else None
     if ranked is None:
         raise UsageError(f"{path} is not a finished sweep, so only its curves can be drawn.")

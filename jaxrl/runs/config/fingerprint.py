@@ -20,7 +20,16 @@ _LIBRARIES = ("jax", "flax", "optax", "gymnax", "brax", "orbax-checkpoint")
 def placeholder(value: Any) -> str:
     """Text that changes with an object's fields and captured numbers, but not with its code."""
     fields = zlib.crc32(repr(_outline(value, ())).encode())
-    return f"{_PREFIX} {type(value).__name__} {fields:08x} by {_maker():08x}>"
+    return f"{_PREFIX} {name_of(value)} {fields:08x} by {_maker():08x}>"
+
+
+def name_of(value: Any) -> str:
+    """A function's name, an object's type, or either from its placeholder. A name is itself."""
+    if isinstance(value, str):
+        return value.split()[1] if is_placeholder(value) else value
+    if isinstance(value, functools.partial):
+        return name_of(value.func)
+    return value.__name__ if inspect.isfunction(value) else type(value).__name__
 
 
 def is_placeholder(value: Any) -> bool:
@@ -67,6 +76,8 @@ def _outline(value: Any, within: tuple[int, ...], captured: bool = False) -> Any
         parts = sorted(value.items(), key=lambda item: str(item[0]))
     elif inspect.isfunction(value):
         parts = value.__name__, *inspect.getclosurevars(value).nonlocals.values()
+    elif isinstance(value, functools.partial):
+        parts = value.func, value.args, value.keywords
     elif dataclasses.is_dataclass(value):
         parts = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
     captured |= inspect.isfunction(value)

@@ -1,18 +1,19 @@
 """From a name in a config to the object that it stands for."""
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxrl import envs, learners
+from jaxrl import envs, learners, objectives
 from jaxrl.core import Env
-from jaxrl.core.settings import coerce_arguments
+from jaxrl.core.settings import alternatives, coerce_arguments
 from jaxrl.envs.registry import import_object
 from jaxrl.errors import UsageError, unknown_name
 from jaxrl.learners.learner import Learner
-from jaxrl.objectives import Objective, recipes
-from jaxrl.runs.config.fingerprint import is_placeholder
+from jaxrl.objectives import Objective, Transform, recipes
+from jaxrl.runs.config.fingerprint import is_placeholder, name_of
 from jaxrl.runs.config.resolved import env_by_name
 from jaxrl.runs.config.settings import Config, section, storable
 
@@ -26,30 +27,70 @@ LEARNERS: dict[str, Callable[..., Learner]] = {
 OBJECTIVES: dict[str, Callable[..., Objective]] = {
     name: getattr(recipes, name) for name in recipes.__all__
 }
+TRANSFORMS: dict[str, Callable[..., Transform]] = {
+    "normalize_rewards": objectives.normalize_rewards,
+    "rnd": objectives.rnd,
+}
 
 
-def build(config: Config, setting: str, known: Mapping[str, Callable[..., Any]]) -> Any:
+def build(
+    config: Config,
+    setting: str,
+    known: Mapping[str, Callable[..., Any]],
+    env: Env | None = None,
+    kind: Any = None,
+) -> Any:
     """What a setting stands for, made with the `setting.…` entries as arguments.
 
     It is the name of one of the `known` factories, or `my.module:factory`. An object, or None,
     stands for itself.
+
+    Args:
+        env: for a factory that has a parameter `env` without a default.
+        kind: what the factory must give. With it, a function counts as a factory too.
     """
     name, arguments = config.get(setting), section(config, setting)
-    if not isinstance(name, str):
+    if not (isinstance(name, str) or (kind and is_function(name))):
         if arguments:
             raise UsageError(
                 f"{setting}.{next(iter(arguments))} needs {setting} to be given by name, as in "
                 "objective=dapo objective.high=0.3 or agent=transformer agent.window=8."
             )
         return name
+    factory = factory_of(config, setting, known)
+    owner = str(name) if name in known else f"{setting}={name_of(name)}"
+    signature = inspect.signature(factory)
+    wanted = signature.parameters.get("env")
+    if env is not None and wanted is not None and wanted.default is wanted.empty:
+        arguments = {"env": env} | arguments
+    coerce_arguments(owner, signature, {}, (), arguments)
+    made = factory(**arguments)
+    return made if kind is None or made is None else require_result(owner, made, kind)
+
+
+def factory_of(
+    config: Config, setting: str, known: Mapping[str, Callable[..., Any]]
+) -> Callable[..., Any]:
+    name = config[setting]
+    if not isinstance(name, str):
+        return name
     refuse_placeholder(setting, name)
     if name not in known and ":" not in name:
         raise unknown_name(setting, name, [*known, "my.module:factory"])
     found = known.get(name) or import_object(name)
-    factory = found if callable(found) else lambda: found
-    owner = name if name in known else f"{setting}={name}"
-    coerce_arguments(owner, inspect.signature(factory), {}, (), arguments)
-    return factory(**arguments)
+    return found if callable(found) else lambda: found
+
+
+def is_function(value: Any) -> bool:
+    return inspect.isfunction(value) or isinstance(value, functools.partial)
+
+
+def require_result(owner: str, made: Any, kind: Any) -> Any:
+    if not isinstance(made, kind):
+        wanted = " or ".join(each.__name__ for each in alternatives(kind))
+        given = "None" if made is None else f"a {type(made).__name__}"
+        raise UsageError(f"{owner} gave {given}, but must give one of type {wanted}.")
+    return made
 
 
 def make_env(config: Config) -> Env:

@@ -28,10 +28,13 @@ class SweepOptions(Struct):
     """The settings of a sweep, besides the `sweep.<name>` entries that say what it varies."""
 
     seeds: Count | tuple[Seed, ...] = 1
-    search: Literal["grid", "random", "optuna"] | None = None
+    search: Literal["grid", "random", "optuna", "pbt"] | None = None
     trials: Count | None = None
     trials_at_once: Count = 8
     members_at_once: Count | None = None
+    pbt_fraction: Annotated[float, Range(0, 0.5, open_low=True)] = 0.25
+    pbt_step: Annotated[float, Range(0, 1)] = 0.1
+    pbt_resample: Annotated[float, Range(0, 1)] = 0.25
 
 
 OPTIONS = {field.name: field.default for field in dataclasses.fields(Options)}

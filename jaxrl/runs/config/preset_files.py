@@ -8,6 +8,7 @@ import jax
 
 from jaxrl.core.settings import coerce
 from jaxrl.errors import UsageError, logger
+from jaxrl.runs.config.fingerprint import name_of
 from jaxrl.runs.config.naming import LEARNERS
 from jaxrl.runs.config.resolved import RunConfig
 from jaxrl.runs.config.settings import Config
@@ -38,9 +39,9 @@ def preset_names(preset: Preset) -> list[str]:
     return [f"{learner} {env}" for learner in LEARNERS for env in _by_env(learner, preset)]
 
 
-def preset_for(learner: str, env: Any, preset: Preset = True) -> Config:
+def preset_for(learner: Any, env: Any, preset: Preset = True) -> Config:
     """Gymnasium's classic tasks share those of gymnax's copies."""
-    known = _by_env(learner, preset)
+    known = _by_env(learner, preset) if learner in list(LEARNERS) else {}
     name = env.removeprefix("gymnasium/") if isinstance(env, str) else type(env).__name__
     if isinstance(env, str) and name in known:
         return known[name]
@@ -48,7 +49,7 @@ def preset_for(learner: str, env: Any, preset: Preset = True) -> Config:
         offers = {each: ", ".join(_by_env(each, preset)) for each in LEARNERS}
         listed = "".join(f"\n  {each}: {envs}" for each, envs in offers.items() if envs)
         raise UsageError(
-            f"{learner} has no accelerator preset for {name}. Set num_envs yourself, or "
+            f"{name_of(learner)} has no accelerator preset for {name}. Set num_envs yourself, or "
             f"num_envs=auto. These have one:{listed}"
         )
     return {}

@@ -19,7 +19,7 @@ Config = dict[str, Any]
 OBJECT_SETTINGS = ("agent", "critic", "objective", "optimizer")
 FILE_SETTINGS = ("model", "tasks", "eval_tasks", "expert")  # whose settings also fit another file
 NAMED_SETTINGS = (
-    *("env", "design", "limit", "sequence", "method", "reward", "selector", "buffer"),
+    *("env", "design", "limit", "transform", "sequence", "method", "reward", "selector", "buffer"),
     *OBJECT_SETTINGS,
     *FILE_SETTINGS,
 )

@@ -11,7 +11,8 @@ from omegaconf import OmegaConf
 from omegaconf.errors import GrammarParseError
 
 from jaxrl.errors import UsageError, require_format
-from jaxrl.runs.config.fingerprint import library_versions
+from jaxrl.runs.config.fingerprint import is_placeholder, library_versions
+from jaxrl.runs.config.options import OPTIONS, SWEEP_OPTIONS
 from jaxrl.runs.config.settings import (
     FILE_SETTINGS,
     NAMED_SETTINGS,
@@ -30,6 +31,7 @@ _PROSE = ("system_prompt", "prefix", "rubric", "pattern", "chat_template")
 _TEXT = (*_PROSE, "init_from", "data", "teacher", "expert", "stop", "revision")
 _MOST_BYTES = 2**18
 _MOST_NESTING = 8
+_OF_ANY_RUN = ("learner", "format", "preset", "steps", *NAMED_SETTINGS, *OPTIONS, *SWEEP_OPTIONS)
 _OF_A_RUN = ("metrics.csv", "checkpoints", ".lock")
 # YAML reads 010 as 8 and 1:30 as 90, and in a sweep 100,000 would be 100 and 0.
 _MISREAD = re.compile(r"[-+]?(0\d+|\d+(:[0-5]?\d)+(\.\d*)?)")
@@ -141,13 +143,17 @@ def read_config(path: Path) -> Config:
             f"{path} is cut short: it lacks the `versions` that end it, so settings may be missing "
             "too. Restore it from a backup."
         )
-    # The names of an env's or a factory's settings are its author's, so they keep their case.
+    # The names of the settings of an env, a factory or a user's learner keep their case.
     coded = [unnamed(name.strip().lower()) for name, value in flat.items() if ":" in str(value)]
     owners = "|".join(
         {"env", *(name.rpartition(".")[2] for name in coded)} & {*NAMED_SETTINGS} - {*FILE_SETTINGS}
     )
+    patterns = [rf"((?:.+?\.)??(?:{owners})\.)(?!name$)(.+)"]
+    if "learner" in coded or is_placeholder(flat.get("learner")):
+        patterns.append(rf"((?:sweep\.)?)(?!(?:{'|'.join(_OF_ANY_RUN)})$)(\w+)")
     for name, value in flat.items():
-        own = re.fullmatch(rf"(?i)((?:.+?\.)??(?:{owners})\.)(?!name$)(.+)", name.strip())
+        matches = (re.fullmatch(pattern, name.strip(), re.IGNORECASE) for pattern in patterns)
+        own = next(filter(None, matches), None)
         name = (own[1].lower() + own[2] if own else name.strip().lower()).replace("-", "_")
         if not name.startswith("versions."):
             put(config, unnamed(name), None if value == "None" else value)

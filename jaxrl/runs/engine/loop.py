@@ -23,7 +23,7 @@ from jaxrl.runs.engine.sizing import require_memory
 from jaxrl.runs.logs.callbacks import Row
 from jaxrl.runs.logs.member import Member
 from jaxrl.runs.storage import processes
-from jaxrl.runs.storage.checkpoints import Checkpoints, import_orbax
+from jaxrl.runs.storage.checkpoints import Checkpoints, Notes, import_orbax
 
 _CHUNK_SECONDS = 0.5
 _LONGEST_CHUNK_SECONDS = 10  # a signal is answered between chunks
@@ -195,9 +195,7 @@ class Loop:
         if self.checkpoints.steps():
             tree, notes = self.checkpoints.restore({"progress": template, "best": self.best})
             self.progress, self.best = self.program.restored(tree["progress"]), tree["best"]
-            self.seconds = {name: notes[name] for name in self.seconds}
-            if "row" in notes:
-                self._unevaluated = {k: np.array(x) for k, x in json.loads(notes["row"]).items()}
+            self._recall(notes)
         else:
             self.progress = self.program.start(self.args, initial_weights)
         self.iteration = int(processes.fetch(self.progress.state.clock))
@@ -213,15 +211,24 @@ class Loop:
         """A checkpoint comes before its evaluation, which a resumed run then makes up for."""
         self._write_rows()  # it is ahead of the logs by no more than the row in its notes
         self._count_compiling()
-        notes: dict[str, Any] = dict(self.seconds)
-        if self._unevaluated is not None:
-            notes["row"] = json.dumps({k: x.tolist() for k, x in self._unevaluated.items()})
-        tree = {"progress": processes.fetch(self.progress), "best": self.best}
+        tree, notes = {"progress": processes.fetch(self.progress), "best": self.best}, self._notes()
         keep, again = self.program.options.keep_checkpoints, self._saved == (self.iteration, True)
         with processes.together():
             if processes.is_first():
                 self.checkpoints.save(self.steps, tree, notes, keep, again)
         self._saved = self.iteration, "row" in notes
+
+    def _notes(self) -> Notes:
+        """What a checkpoint holds besides arrays."""
+        notes: Notes = dict(self.seconds)
+        if self._unevaluated is not None:
+            notes["row"] = json.dumps({k: x.tolist() for k, x in self._unevaluated.items()})
+        return notes
+
+    def _recall(self, notes: Notes) -> None:
+        self.seconds = {name: notes[name] for name in self.seconds}
+        if "row" in notes:
+            self._unevaluated = {k: np.array(x) for k, x in json.loads(notes["row"]).items()}
 
     def _logged_steps(self) -> int:
         """How far `metrics.csv` had come when this process began; -1 if it had no row."""

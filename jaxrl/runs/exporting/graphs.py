@@ -10,6 +10,8 @@ import jax
 import numpy as np
 from jax import Array
 
+from jaxrl.agents.choosing import used_arguments
+from jaxrl.agents.features import Encode
 from jaxrl.core import Env, Policy, PyTree, feedback
 from jaxrl.core.settings import checked, coerce
 from jaxrl.core.stepping.simulator import SimulatorEnv, simulator_of
@@ -33,19 +35,31 @@ def export(
 
     Both programs take one observation and the carry, as flat lists of arrays, and give the action
     and the next carry. `policy.json` names them in order and holds the initial carry. A policy
-    that reads rewards, as `dt`'s does, takes the previous action's last; give 0 at first.
+    that reads rewards, as `dt`'s does, takes the previous action's last; give 0 at first. One that
+    was given observation keys takes only the entries that it reads.
     """
     own = _simulator_as_seen(env)
     obs, carry = own.own_observation(), policy.initial_carry
     carry_names = [f"carry_{n}" for n in range(len(jax.tree.leaves(carry)))]
     rewards = {"reward": np.zeros((), np.float32)} if feedback.is_wanted(carry) else {}
-    names = [*_leaf_names("obs", obs), *carry_names, *rewards]
-    inputs, structure = jax.tree.flatten((obs, carry, rewards))
+    obs_names = _leaf_names("obs", obs)
+    names, (examples, structure) = (
+        [*obs_names, *carry_names, *rewards],
+        jax.tree.flatten((obs, carry, rewards)),
+    )
 
-    def act(*flat: Array) -> tuple[Array, ...]:
+    def act_on_all(*flat: Array) -> tuple[Array, ...]:
         obs, carry, rewards = jax.tree.unflatten(structure, flat)
         carry, action = policy.act(carry, own.from_own(obs), **rewards)
         return tuple(jax.tree.leaves((own.to_own(action), carry)))
+
+    used = used_arguments(act_on_all, *examples) if _chooses_keys(policy) else [True] * len(names)
+    kept = [n for n in range(len(names)) if used[n] or n >= len(obs_names)]
+    names, inputs = [names[n] for n in kept], [examples[n] for n in kept]
+
+    def act(*flat: Array) -> tuple[Array, ...]:
+        given = dict(enumerate(examples)) | dict(zip(kept, flat, strict=True))
+        return act_on_all(*given.values())
 
     actions = _leaf_names("action", env.action_space.zeros())
     signature = {
@@ -69,6 +83,11 @@ def export(
     for name, content in files.items():
         folder.replace_file(Path(out, name), content)
     return [Path(out, name) for name in files]
+
+
+def _chooses_keys(policy: Policy) -> bool:
+    nodes = jax.tree.leaves(policy.agent, lambda node: isinstance(node, Encode))
+    return any(isinstance(node, Encode) and node.keys for node in nodes)
 
 
 def _simulator_as_seen(env: Env) -> SimulatorEnv:

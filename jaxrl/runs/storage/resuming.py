@@ -7,7 +7,7 @@ from typing import Any
 import jax
 
 from jaxrl.errors import UsageError
-from jaxrl.runs.config.fingerprint import differ
+from jaxrl.runs.config.fingerprint import differ, is_placeholder, name_of
 from jaxrl.runs.config.options import is_sweep
 from jaxrl.runs.config.resolved import RunConfig
 from jaxrl.runs.config.settings import Config, show, storable
@@ -60,7 +60,12 @@ def _continued(path: Path, stored: Config, config: Config, asked: Config) -> Con
         if is_new_default or stored.get(_CHECKSUMS.get(name, "")) is not None:
             continue
         before, now = storable(stored.get(name)), storable(config.get(name))
-        if not differ(before, now) or (name == "init_from" and _moved_along(path, before, now)):
+        if name == "learner" and _is_same_function(before, now):
+            continue
+        is_other = name == "learner" and name_of(before) != name_of(now)
+        if not (is_other or differ(before, now)) or (
+            name == "init_from" and _moved_along(path, before, now)
+        ):
             continue
         grows = name == "steps" and all(type(x) in (int, float) for x in (before, now))
         if name in _CHANGED:
@@ -74,6 +79,12 @@ def _continued(path: Path, stored: Config, config: Config, asked: Config) -> Con
                 f"{whole_run(path)}"
             )
     return config
+
+
+def _is_same_function(before: str, now: str) -> bool:
+    """One that was given as an object may come back by its module's name, and the reverse."""
+    names = {name_of(each).rpartition(":")[2] for each in (before, now)}
+    return len(names) == 1 and is_placeholder(before) != is_placeholder(now)
 
 
 def _moved_along(path: Path, before: Any, now: Any) -> bool:

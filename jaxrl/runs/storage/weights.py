@@ -13,6 +13,7 @@ from jaxrl.runs.config.options import is_sweep
 from jaxrl.runs.config.settings import Config
 from jaxrl.runs.storage import folder
 from jaxrl.runs.storage.checkpoints import Checkpoints, MismatchError
+from jaxrl.runs.storage.lineage import is_population
 from jaxrl.runs.storage.plan import Plan, member_layers, split_member
 from jaxrl.runs.storage.stage_folders import last_stage
 
@@ -42,7 +43,11 @@ class StoredMember(NamedTuple):
         plan = Plan.read(path)
         for number, batch in enumerate(plan.batches):
             if member in batch["members"]:
-                own = member_layers(config, *plan.member(member))
+                settings, seed = plan.member(member)
+                if is_population(config) and (path / "summary.json").exists():  # they have changed
+                    members = folder.read_json(path / "summary.json", "members")["members"]
+                    settings = members[member]["settings"]
+                own = member_layers(config, settings, seed)
                 position = batch["members"].index(member)
                 return StoredMember(own, plan.checkpoints(number), batch["width"], position)
         count = sum(len(batch["members"]) for batch in plan.batches)

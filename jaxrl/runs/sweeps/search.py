@@ -101,6 +101,10 @@ class Search:
             raise UsageError("A grid tries every listed value, so it takes no ranges or trials.")
         if method != "grid" and not (options.trials and domains):
             raise UsageError(f"A {method} search needs settings to vary, and a count: --trials 20.")
+        if method == "pbt" and options.trials == 1:
+            raise UsageError(
+                "A population needs at least two trials, and does best with 8 or more."
+            )
         if method == "optuna":
             import_extra("optuna", "optuna")
         trials = options.trials or math.prod(map(len, domains.values()))

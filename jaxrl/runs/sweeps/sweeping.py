@@ -1,8 +1,9 @@
 """Start or continue a sweep: many members, in as few programs as their shapes allow."""
 
 import functools
+import itertools
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +12,8 @@ import numpy as np
 
 from jaxrl.core import Env, Policy, trees
 from jaxrl.core.stepping.simulator import is_external
-from jaxrl.errors import UsageError
+from jaxrl.errors import UsageError, best_effort
+from jaxrl.learners import Learner
 from jaxrl.runs import loading, statistics
 from jaxrl.runs.config.naming import make_env
 from jaxrl.runs.config.options import sweep_options_of
@@ -36,11 +38,16 @@ from jaxrl.runs.kinds.standard.settings import resolve, with_env_defaults
 from jaxrl.runs.logs.callbacks import Callback
 from jaxrl.runs.logs.member import Member
 from jaxrl.runs.requests import PathLike, gather, home
-from jaxrl.runs.storage import folder
+from jaxrl.runs.storage import folder, processes
+from jaxrl.runs.storage.lineage import is_population
 from jaxrl.runs.storage.plan import Plan, member_layers
 from jaxrl.runs.storage.resuming import continuing
+from jaxrl.runs.sweeps import ranking
+from jaxrl.runs.sweeps.population import PopulationLoop
 from jaxrl.runs.sweeps.search import Search
+from jaxrl.runs.sweeps.tracing import traceable
 
+_GENERATIONS = 10
 _OUTCOME = ("budget", "results", "train_seconds", "compile_seconds")
 
 
@@ -56,7 +63,7 @@ class Sweep(NamedTuple):
 
 
 def sweep(
-    learner: PathLike,
+    learner: PathLike | Callable[..., Learner],
     env: str | Mapping[str, Any] | Env | None = None,
     over: Mapping[str, Any] | None = None,
     *,
@@ -71,7 +78,7 @@ def sweep(
         over: for each setting to vary, such as `"learning_rate"` or `"env.gravity"`, a list of
             values or a range: `"log(1e-4, 1e-2)"`, `"uniform(0, 1)"` or `"int(1, 8)"`.
         **settings: those that all members share, and `seeds`, `search`, `trials`,
-            `trials_at_once` and `members_at_once`; see docs/sweeps.md.
+            `trials_at_once`, `members_at_once` and the `pbt_…` ones; see docs/sweeps.md.
     """
     overrides = settings | flatten({"sweep": over or {}})
     out = home(learner, out)
@@ -102,12 +109,19 @@ def run_sweep(
             path, sweeper.config, callbacks, title, sweeper.steps * bool(progress)
         ) as session:
             members = sweeper.run(session)
+            grouped = ranking.places_of if sweeper.evolves else ranking.trials_of
             results = sweeper.seconds | {
                 "steps": sum(member["steps"] for member in members),
-                "ranking": rank(sweeper.plan, members),
+                "ranking": ranking.rank(grouped(members, len(sweeper.plan.seeds))),
                 "members": members,
             }
-            summary = write_summary(path, results, sweeper.devices)
+            populations = {"populations": sweeper.populations} if sweeper.evolves else {}
+            summary = write_summary(path, results | populations, sweeper.devices)
+        if sweeper.evolves and processes.is_first():
+            with best_effort(picture := path / "lineage.png"):
+                from jaxrl.runs.analysis.plotting import plot
+
+                plot(path, kind="lineage", out=picture)
     return Sweep(path, summary)
 
 
@@ -122,6 +136,8 @@ class _Sweeper:
         self._groups: dict[Hashable, list[Member]] = {}
         self._programs: dict[Hashable, Program] = {}
         self._envs: dict[str, Env] = {}
+        self.evolves = is_population(config)
+        self.populations: list[dict[str, Any]] = []
 
         count = self.search.trials * len(self.plan.seeds)
         extremes = self.search.extremes()
@@ -133,9 +149,29 @@ class _Sweeper:
         examples = [self._member(0, settings, self.plan.seeds[0]) for settings in known]
         budgets = [_budget(member) for member in examples]
         self.steps = round(count * np.mean(budgets[len(extremes) :]))
+        self._also_traced = traceable(examples)
+        if self.evolves:
+            self._require_traced(examples)
+            usual = math.ceil(budgets[0] / _GENERATIONS)
+            self.config |= {"eval_every": config.options.eval_every or usual}
         if not is_resumed:
-            for member in {_shape(member): member for member in examples}.values():
-                program_for([member], Layout()).initial_weights()
+            for member in {self._shape(member): member for member in examples}.values():
+                program_for([member], Layout(), self._also_traced).initial_weights()
+
+    def _require_traced(self, examples: list[Member]) -> None:
+        for name, member in itertools.product(self.search.domains, examples):
+            if name not in traced_settings(member.config, self._also_traced):
+                raise UsageError(
+                    f"search=pbt changes settings during training, which {name} does not allow. "
+                    "It varies the learner's floats, and no shape, count or setting of the env."
+                )
+
+    def _shape(self, member: Member) -> Hashable:
+        """Members with the same shape can share a program."""
+        traced = traced_settings(member.config, self._also_traced)
+        static = {k: v for k, v in member.settings.items() if k not in traced and k[:4] != "env."}
+        leaves = tuple(np.shape(leaf) for leaf in jax.tree.leaves(member.env))
+        return repr(static), trees.structure(member.env), leaves
 
     def run(self, session: Session) -> list[dict[str, Any]]:
         """Each member's entry in the summary."""
@@ -143,15 +179,16 @@ class _Sweeper:
         repeats, done = len(self.plan.seeds), 0
         while done < self.search.trials:
             if done == len(self.plan.trials):
-                scores = [_returns(results, trial, repeats) for trial in range(done)]
-                told = [float(statistics.interquartile_mean(returns)) for returns in scores]
+                trials = ranking.trials_of([results[n] for n in sorted(results)], repeats)
+                told = [float(statistics.interquartile_mean(ranking.returns_of(x))) for x in trials]
                 self.plan.trials += self.search.ask(self.plan.trials, told, self._check)
             upto = min(done + self.search.trials_at_once, self.search.trials)
-            groups: dict[Hashable, list[Member]] = {}
+            groups: dict[tuple[Hashable, int], list[Member]] = {}
             for index in range(done * repeats, upto * repeats):
                 member = self._member(index, *self.plan.member(index))
-                groups.setdefault(_shape(member), []).append(member)
-            for shape, members in groups.items():
+                population = member.seed if self.evolves else 0
+                groups.setdefault((self._shape(member), population), []).append(member)
+            for (shape, _), members in groups.items():
                 results |= self._run_group(shape, members, session)
             done = upto
         return [results[index] for index in sorted(results)]
@@ -170,7 +207,7 @@ class _Sweeper:
         members = self._groups[shape]
         identity = shape, varying_leaves(members), layout
         if identity not in self._programs:
-            self._programs[identity] = program_for(members, layout)
+            self._programs[identity] = program_for(members, layout, self._also_traced)
         return self._programs[identity]
 
     def _run_group(
@@ -180,10 +217,7 @@ class _Sweeper:
         program_on = functools.cache(functools.partial(self._program, shape))
         by_index = {member.index: member for member in members}
         if not any(batch["members"][0] in by_index for batch in self.plan.batches):
-            program = sizing.fitting_program(
-                program_on, len(members), self.devices, self.most_at_once
-            )
-            indices, width = list(by_index), program.layout.width or 1
+            indices, width = list(by_index), self._width(program_on, len(members))
             parts = (indices[first : first + width] for first in range(0, len(indices), width))
             self.plan.batches += [{"members": part, "width": width} for part in parts]
             self.plan.write()
@@ -196,11 +230,24 @@ class _Sweeper:
                     layout = sizing.resumed_layout(batch["width"], self.devices)
                     outcome = self._train(number, together, program_on(layout), session)
                 self.seconds = {name: x + outcome[name] for name, x in self.seconds.items()}
+                if self.evolves:
+                    generations = outcome["generations"]
+                    self.populations.append(
+                        {"members": batch["members"], "generations": generations}
+                    )
                 for member, result in zip(together, outcome["results"], strict=True):
                     identity = {"member": member.index, "seed": member.seed}
                     entry = identity | member.settings | {"settings": member.settings} | result
                     results[member.index] = entry
         return results
+
+    def _width(self, program_on: Callable[[Layout], Program], count: int) -> int:
+        """How many of these members train at once. A population cannot be split."""
+        if self.evolves:
+            devices = self.devices if jax.process_count() > 1 else min(self.devices, count)
+            return math.ceil(count / devices) * devices
+        program = sizing.fitting_program(program_on, count, self.devices, self.most_at_once)
+        return program.layout.width or 1
 
     def _finished(
         self, batch: int, members: list[Member], session: Session
@@ -225,9 +272,14 @@ class _Sweeper:
         self, batch: int, members: list[Member], program: Program, session: Session
     ) -> dict[str, Any]:
         checkpoints = self.plan.checkpoints(batch)
-        loop = Loop(program, members, checkpoints, session)
+        parts, options = (program, members, checkpoints, session), sweep_options_of(self.config)
+        loop = (
+            PopulationLoop(*parts, self.search.domains, options) if self.evolves else Loop(*parts)
+        )
         results = loop.run({} if checkpoints.steps() else program.initial_weights())
         outcome = loop.seconds | {"budget": _budget(members[0]), "results": results}
+        if isinstance(loop, PopulationLoop):
+            outcome["generations"] = [generation._asdict() for generation in loop.generations]
         folder.write_json(checkpoints.folder / "results.json", outcome)
         return outcome
 
@@ -235,36 +287,3 @@ class _Sweeper:
 def _budget(member: Member) -> int:
     learner = make_learner(member.config, member.env)
     return learner.iterations * learner.steps_per_iteration
-
-
-def _shape(member: Member) -> Hashable:
-    """Members with the same shape can share a program."""
-    traced = traced_settings(member.config)
-    static = {k: v for k, v in member.settings.items() if k not in traced and k[:4] != "env."}
-    leaves = tuple(np.shape(leaf) for leaf in jax.tree.leaves(member.env))
-    return repr(static), trees.structure(member.env), leaves
-
-
-def _returns(results: Any, trial: int, repeats: int) -> np.ndarray:
-    """A trial's returns by seed. A member that diverged counts as worse than any other."""
-    returns = [results[trial * repeats + repeat]["eval_return"] for repeat in range(repeats)]
-    return np.where(np.isnan(returns), -np.inf, returns)
-
-
-def rank(plan: Plan, members: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The trials, best first by the interquartile mean of their seeds' returns."""
-    repeats, ranking = len(plan.seeds), []
-    for trial, settings in enumerate(plan.trials):
-        returns, first = _returns(members, trial, repeats), trial * repeats
-        interval = statistics.bootstrap_interval(returns, statistics.interquartile_mean)
-        ranking.append(
-            {
-                "settings": settings,
-                "iqm": float(statistics.interquartile_mean(returns)),
-                "interval": interval.tolist(),
-                "diverged": int(np.isinf(returns).sum()),
-                "members": list(range(first, first + repeats)),
-                "best_member": first + int(returns.argmax()),
-            }
-        )
-    return sorted(ranking, key=lambda entry: -entry["iqm"])

@@ -21,6 +21,7 @@ from jaxrl.core.settings import Count, coerce
 from jaxrl.core.stepping import simulator
 from jaxrl.errors import UsageError, best_effort, logger, unknown_name
 from jaxrl.learners import Learner
+from jaxrl.learners.optimization import init_networks
 from jaxrl.runs.config import naming
 from jaxrl.runs.config.fingerprint import differ
 from jaxrl.runs.config.naming import make_env
@@ -189,10 +190,14 @@ def _trained(learner: Learner, path: Path) -> tuple[dict[str, Variables], int]:
     """The variables of a finished stage's networks, and its steps."""
     if not (path / "summary.json").is_file():
         raise UsageError(f"{path.parent} has not finished {path.name}. Continue the run.")
-    example, store, trained = example_inputs(learner.env), Checkpoints(path / "checkpoints"), {}
-    for name, network in learner.networks.items():
-        template = jax.eval_shape(network.agent.init, jax.random.key(0), example)
-        trained[name], _ = store.restore(template, f"progress.state.networks.{name}.variables")
+    store, trained = Checkpoints(path / "checkpoints"), {}
+    keys = [jax.random.key(0)] * len(learner.networks)
+    fresh = functools.partial(
+        init_networks, learner.networks, example_inputs(learner.env), keys, {}
+    )
+    for name, template in jax.eval_shape(fresh).items():
+        under = f"progress.state.networks.{name}.variables"
+        trained[name], _ = store.restore(template.variables, under)
     return jax.device_put(trained), store.steps()[0]
 
 

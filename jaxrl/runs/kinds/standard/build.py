@@ -1,30 +1,31 @@
 """From the names in a config to a learner, and to its program."""
 
-import dataclasses
 import functools
-import inspect
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
+import optax
 from jax import Array
 
 from jaxrl import agents
+from jaxrl.agents.dense import Activation, Widths
 from jaxrl.core import Agent, Env, Policy, Trajectory, trees
-from jaxrl.core.settings import alternatives, coerce
+from jaxrl.core.settings import admits, alternatives, coerce
 from jaxrl.core.stepping.evaluation import Evaluation, record
 from jaxrl.data import Dataset
-from jaxrl.errors import UsageError, unknown_name
+from jaxrl.errors import UsageError
 from jaxrl.learners import Learner
 from jaxrl.learners.drivers import HostDriver
 from jaxrl.learners.teams import learner_for
-from jaxrl.objectives import chain, limit
+from jaxrl.objectives import Objective, Term, Transform, limit
 from jaxrl.runs.config import naming
 from jaxrl.runs.config.fingerprint import is_placeholder
-from jaxrl.runs.config.naming import LEARNERS, OBJECTIVES, names_code
+from jaxrl.runs.config.naming import OBJECTIVES, TRANSFORMS, is_function, names_code
 from jaxrl.runs.config.options import options_of
 from jaxrl.runs.config.preset_files import asked_preset, preset_for
+from jaxrl.runs.config.recipe import Recipe, annotations_of, recipe_of
 from jaxrl.runs.config.resolved import RunConfig
 from jaxrl.runs.config.settings import OBJECT_SETTINGS, Config, section
 from jaxrl.runs.engine.compiled import CompiledProgram, Rebuilding
@@ -50,6 +51,15 @@ def _ending_in(cell: Callable[..., Agent]) -> Callable[..., Agent]:
     return build
 
 
+def _simba(
+    hidden: tuple[int, ...], *_: Any, env: Env, reads_action: bool = False, **settings: Any
+) -> Agent:
+    """A block for each of `hidden`, as wide as the widest."""
+    sizes = {"width": max(hidden, default=0), "blocks": len(hidden)} | settings
+    actions: Any = env.action_space if reads_action else None
+    return agents.simba(**sizes, action_space=actions)
+
+
 # Each is built from the learner's `hidden`, `activation` and `layer_norm`, and `agent.…`.
 AGENTS: dict[str, Callable[..., Agent]] = {
     "mlp": agents.mlp,
@@ -57,25 +67,30 @@ AGENTS: dict[str, Callable[..., Agent]] = {
     "gru": _ending_in(agents.gru),
     "lstm": _ending_in(agents.lstm),
     "transformer": _ending_in(agents.transformer),
+    "simba": _simba,
     "job_scorer": lambda *shape, **settings: agents.job_scorer(*shape[:2], **settings),
 }
 AGENT_SETTINGS = ("agent", "critic")
-_AGENT_SHAPE = ("hidden", "activation", "layer_norm")
+_AGENT_SHAPE: dict[str, tuple[Any, Any]] = {  # for a learner that has no such setting
+    "hidden": ((64, 64), Widths),
+    "activation": ("tanh", Activation),
+    "layer_norm": (False, bool),
+}
+_KINDS: dict[str, Any] = {
+    **dict.fromkeys(AGENT_SETTINGS, Agent),
+    "objective": Objective,
+    "optimizer": optax.GradientTransformation,
+    "transform": Transform | Term | Objective,
+}
+_KNOWN: dict[str, Any] = {"objective": OBJECTIVES, "transform": TRANSFORMS}
 _EXPERT_EPISODES = 64
 
 
-def learner_parameters(name: str) -> dict[str, inspect.Parameter]:
-    """A learner's settings, with their defaults and annotations."""
-    if not isinstance(name, str) or name not in LEARNERS:
-        raise unknown_name("learner", name, LEARNERS)
-    return dict(list(inspect.signature(LEARNERS[name]).parameters.items())[1:])
-
-
-def replaced_shorthands(learner: str, config: Config) -> set[str]:
+def replaced_shorthands(recipe: Recipe, config: Config) -> set[str]:
     """The settings that the config's long forms, such as `optimizer`, stand in for."""
     return {
         shorthand
-        for long_form, shorthands in vars(LEARNERS[learner])["long_forms"].items()
+        for long_form, shorthands in recipe.long_forms.items()
         if config.get(long_form) is not None and not _names_an_agent(long_form, config[long_form])
         for shorthand in shorthands
     }
@@ -87,31 +102,50 @@ def _names_an_agent(setting: str, value: Any) -> bool:
 
 def make_learner(config: Config, env: Env, data: Dataset | None = None) -> Learner:
     """The files that the config's `data` names are not read: to train, pass what they hold."""
-    parameters = learner_parameters(config["learner"])
-    settings = {name: config[name] for name in parameters if name in config}
-    if "data" in parameters:
+    algorithm, config = recipe_of(config["learner"]), with_other_runs(config, env)
+    settings = {name: value for name, value in config.items() if algorithm.takes(name)}
+    if "data" in algorithm.parameters or "data" in settings:
         settings["data"] = data
-    shape = [
-        coerce(name, settings.get(name, parameters[name].default), parameters[name].annotation)
-        for name in _AGENT_SHAPE
-        if name in parameters
-    ]
+    given = algorithm.defaults | settings
+
+    def shaped(agent: Callable[..., Agent]) -> Callable[..., Agent]:
+        shape = [coerce(n, given.get(n, usual), kind) for n, (usual, kind) in _AGENT_SHAPE.items()]
+        return functools.partial(agent, *shape)
+
+    def built(name: str, env: Env) -> Any:
+        known = _KNOWN.get(name, {})
+        if name in AGENT_SETTINGS:
+            known = {x: shaped(AGENTS[x]) if x == config.get(name) else AGENTS[x] for x in AGENTS}
+        return naming.build(config, name, known, env, _KINDS[name])
+
     if _names_an_agent("agent", settings.get("agent")):
         settings = {k: v for k, v in settings.items() if k not in _AGENT_SHAPE}
-    config = with_other_runs(config, env)
-    shaped = {name: functools.partial(agent, *shape) for name, agent in AGENTS.items()}
-    known: dict[str, Any] = {"agent": shaped, "critic": shaped, "objective": OBJECTIVES}
-    for name in parameters.keys() & OBJECT_SETTINGS:
-        settings[name] = naming.build(config, name, known.get(name, {}))
 
     def recipe(env: Env) -> Learner:
-        return _limited(LEARNERS[config["learner"]](env, **settings), config)
+        objects = {name: built(name, env) for name in _object_settings(algorithm, config)}
+        learner = algorithm(env, **settings | objects)
+        transform = built("transform", env)
+        return _limited(learner.with_parts(transform) if transform else learner, config)
 
     if "place" in config:  # in a sequence of tasks
         if is_placeholder(config["place"]):
             raise UsageError("This run is one task of a sequence. Name the folder above it.")
         return config["place"].learner(recipe, env)
     return learner_for(recipe, env)
+
+
+def _object_settings(recipe: Recipe, config: Config) -> list[str]:
+    """Those that are built from a name. A user's learner may have words of its own for them."""
+
+    def is_ours(name: str) -> bool:
+        value, known = config.get(name), AGENTS if name in AGENT_SETTINGS else _KNOWN.get(name, ())
+        is_word = isinstance(value, str) and not names_code(value) and value not in known
+        parameter = recipe.parameters.get(name)
+        wants_ours = parameter is None or admits(parameter.annotation, _KINDS[name])
+        return wants_ours or bool(section(config, name)) or not (is_word or is_function(value))
+
+    given = [name for name in OBJECT_SETTINGS if name in config or section(config, name)]
+    return [name for name in given if recipe.takes(name) and is_ours(name)]
 
 
 def _limited(learner: Learner, config: Config) -> Learner:
@@ -121,34 +155,28 @@ def _limited(learner: Learner, config: Config) -> Learner:
         return learner
     if figure is None:
         raise UsageError("Name the figure to limit, as in limit=runaway limit.at_most=0.01.")
-    return dataclasses.replace(
-        learner, objective=chain(limit(figure, **settings), learner.objective)
-    )
+    return learner.with_parts(limit(figure, **settings))
 
 
-def annotations(config: Config) -> dict[str, Any]:
-    """The type of each setting of the learner, and of its objective if that is named."""
-    found = learner_parameters(config["learner"])
-    if isinstance(config.get("objective"), str) and config["objective"] in OBJECTIVES:
-        own = inspect.signature(OBJECTIVES[config["objective"]]).parameters
-        found |= {f"objective.{name}": parameter for name, parameter in own.items()}
-    return {name: parameter.annotation for name, parameter in found.items()}
+def annotations(config: Config, *, built_in: bool) -> dict[str, Any]:
+    """The type of each setting of the learner and its factories: jaxrl's own, or else a user's."""
+    recipe, found = recipe_of(config["learner"]), {}
+    if recipe.is_built_in == built_in:
+        found = {name: parameter.annotation for name, parameter in recipe.parameters.items()}
+    for setting in [*_object_settings(recipe, config), "transform"]:
+        name, known = config.get(setting), _KNOWN.get(setting, {})
+        is_known = isinstance(name, str) and name in known
+        is_own = is_function(name) or (isinstance(name, str) and ":" in name)
+        if is_known if built_in else is_own:
+            own = annotations_of(naming.factory_of(config, setting, known))
+            found |= {f"{setting}.{name}": annotation for name, annotation in own.items()}
+    return found
 
 
-def traced_settings(config: Config) -> dict[str, float]:
-    """The learner's settings that are passed as arguments rather than compiled in."""
-
-    def admits_arrays(annotation: Any) -> bool:
-        return any(
-            admits_arrays(option.__origin__) if hasattr(option, "__metadata__") else option is Array
-            for option in alternatives(annotation)
-        )
-
-    return {
-        name: float(config[name])
-        for name, annotation in annotations(config).items()
-        if config.get(name) is not None and admits_arrays(annotation)
-    }
+def traced_settings(config: Config, also: Sequence[str] = ()) -> dict[str, float]:
+    """The settings that are passed as arguments rather than compiled in."""
+    usual = [name for name, x in annotations(config, built_in=True).items() if admits(x, Array)]
+    return {name: float(config[name]) for name in (*usual, *also) if config.get(name) is not None}
 
 
 def with_other_runs(config: Config, env: Env) -> Config:
@@ -157,7 +185,7 @@ def with_other_runs(config: Config, env: Env) -> Config:
     objective = config.get("objective")
     if objective in ("sft", "mix", "chord") and config.get("objective.expert") is None:
         raise UsageError(f"objective={objective} needs objective.expert, a run to imitate.")
-    for name, annotation in annotations(config).items():
+    for name, annotation in annotations(config, built_in=True).items():
         kinds, source = alternatives(annotation), config.get(name)
         if isinstance(source, str) and (Policy in kinds or Trajectory in kinds):
             if names_code(source):
@@ -179,7 +207,9 @@ def _policy_for(env: Env, setting: str, run: str) -> Policy:
     return policy
 
 
-def program_for(members: Sequence[Member], layout: Layout) -> Program:
+def program_for(
+    members: Sequence[Member], layout: Layout, also_traced: Sequence[str] = ()
+) -> Program:
     """The program for the driver that the members' collector needs."""
     env = members[0].env
     config = with_other_runs(members[0].config, env)
@@ -194,7 +224,8 @@ def program_for(members: Sequence[Member], layout: Layout) -> Program:
     learner = build({}, env, data)
     if isinstance(learner.collector.driver, HostDriver):
         return HostProgram(members[0], layout, learner, score, pretrained=False)
-    return CompiledProgram(members, layout, learner, Rebuilding(build, traced_settings, data))
+    traced = functools.partial(traced_settings, also=also_traced)
+    return CompiledProgram(members, layout, learner, Rebuilding(build, traced, data))
 
 
 def with_chosen_num_envs(config: RunConfig, member: Member, layout: Layout) -> RunConfig:
@@ -202,6 +233,6 @@ def with_chosen_num_envs(config: RunConfig, member: Member, layout: Layout) -> R
     if config.get("num_envs") != "auto":
         return config
     learner, preset = config["learner"], asked_preset(config.asked) or True
-    usual = learner_parameters(learner)["num_envs"].default
-    first = preset_for(learner, config["env"], preset).get("num_envs", usual)
+    usual = recipe_of(learner).defaults.get("num_envs", 1)
+    first: Any = preset_for(learner, config["env"], preset).get("num_envs", usual)
     return config | {"num_envs": choose_num_envs(program_for, member, layout, first)}

@@ -8,12 +8,13 @@ import numpy as np
 
 from jaxrl.core import Env, Policy, Wrapper
 from jaxrl.core.env import example_inputs
-from jaxrl.envs.registry import caution, env_names
+from jaxrl.envs.registry import caution, env_names, import_object
 from jaxrl.errors import UsageError, logger
-from jaxrl.runs.config.fingerprint import is_placeholder
-from jaxrl.runs.config.naming import LEARNERS, OBJECTIVES, env_defaults, make_env
+from jaxrl.runs.config.fingerprint import is_placeholder, name_of
+from jaxrl.runs.config.naming import LEARNERS, OBJECTIVES, TRANSFORMS, env_defaults, make_env
 from jaxrl.runs.config.options import OPTIONS, is_sweep
 from jaxrl.runs.config.preset_files import mention_accelerator_preset, preset_names
+from jaxrl.runs.config.recipe import OF_THE_RUN, recipe_of, takes_an_env
 from jaxrl.runs.config.resolved import RunConfig, override
 from jaxrl.runs.config.settings import Config
 from jaxrl.runs.engine.layout import Layout
@@ -22,7 +23,6 @@ from jaxrl.runs.kinds.kind import Loaded, RunKind, Saved
 from jaxrl.runs.kinds.registry import LEARNER_NAMES
 from jaxrl.runs.kinds.standard.build import (
     AGENTS,
-    learner_parameters,
     make_learner,
     program_for,
     with_chosen_num_envs,
@@ -34,7 +34,7 @@ from jaxrl.runs.storage.checkpoints import Checkpoints
 from jaxrl.runs.storage.weights import StoredMember
 
 # A policy does not depend on these, so a run that was given them as objects loads without them.
-_TRAINING_ONLY = ("critic", "objective", "optimizer", "limit")
+_TRAINING_ONLY = ("critic", "objective", "optimizer", "limit", "transform")
 
 
 class EnvRuns(RunKind):
@@ -47,7 +47,7 @@ class EnvRuns(RunKind):
         while isinstance(env, Wrapper):
             env = env.env
         subject = env if isinstance(env, str) else type(env).__name__
-        return f"{config.get('learner', self.name)} {subject}".strip()
+        return f"{name_of(config.get('learner', self.name))} {subject}".strip()
 
     def begun_with(self, stored: Config) -> list[Config]:
         kept = {name: value for name, value in stored.items() if name != "devices"}
@@ -82,11 +82,12 @@ class EnvRuns(RunKind):
 
     def open(self, saved: Saved) -> Loaded:
         stored = StoredMember.find(saved.path, saved.member)
-        own = resolve(stored.layers)
-        unneeded = dict.fromkeys(own.keys() & _TRAINING_ONLY)
+        given = {name: x for name, x in saved.overrides.items() if name == "learner"}
+        own = resolve([*stored.layers, given])
+        unneeded = _unneeded(own)
         dropped = {*saved.without, *(name for name in own if name.split(".")[0] in unneeded)}
         kept = {name: value for name, value in own.items() if name not in dropped}
-        config = resolve(override(kept | unneeded | {"preset": False}, saved.overrides))
+        config = resolve(override(kept | {"preset": False}, saved.overrides))
         config, env = with_masks_as_trained(config, make_env(config), own)
         actor = make_learner(config, env).actor
         example = example_inputs(env)
@@ -94,6 +95,14 @@ class EnvRuns(RunKind):
         if not all(np.isfinite(weights).all() for weights in jax.tree.leaves(variables.params)):
             logger.warning("%s diverged: its weights are not finite.", saved.path)
         return Loaded(config, env, Policy(actor, jax.device_put(variables)))
+
+
+def _unneeded(config: Config) -> set[str]:
+    """A user's actor may depend on any setting, so only those that are lost are left out."""
+    names = config.keys() & _TRAINING_ONLY
+    if recipe_of(config["learner"]).is_built_in:
+        return names
+    return {name for name in names if is_placeholder(config[name]) or name in OF_THE_RUN}
 
 
 class StandardKind(EnvRuns):
@@ -104,19 +113,26 @@ class StandardKind(EnvRuns):
             "learners": list(LEARNERS),
             "objectives": list(OBJECTIVES),
             "agents": list(AGENTS),
+            "transforms": list(TRANSFORMS),
             "envs": env_names(),
             "presets": preset_names(True),
             "accelerator presets": preset_names("accelerator"),
         }
 
     def defaults(self, name: str) -> Config | None:
-        if name in LEARNERS:
-            return {setting: x.default for setting, x in learner_parameters(name).items()} | OPTIONS
+        if name in LEARNERS or _names_a_learner(name):
+            learner = recipe_of(name)
+            return dict.fromkeys(learner.parameters) | learner.defaults | OPTIONS
         if (recipe := name.removeprefix("objective=")) in OBJECTIVES and name not in LEARNER_NAMES:
             own = inspect.signature(OBJECTIVES[recipe]).parameters.values()
             return {f"objective.{p.name}": None if p.default is p.empty else p.default for p in own}
         is_env = ":" in name or name.startswith("gymnasium/") or name in env_names()
         return env_defaults(name) if is_env else None
+
+
+def _names_a_learner(name: str) -> bool:
+    """An env's factory can be called with no arguments, and a learner's needs the env."""
+    return ":" in name and not name.startswith("gymnasium/") and takes_an_env(import_object(name))
 
 
 KIND = StandardKind()

@@ -6,6 +6,7 @@ from jaxrl.errors import UsageError, unknown_name
 from jaxrl.runs.config.naming import env_defaults, make_env
 from jaxrl.runs.config.options import OPTIONS, SWEEP_OPTIONS, is_sweep
 from jaxrl.runs.config.preset_files import asked_preset, preset_for
+from jaxrl.runs.config.recipe import OF_THE_RUN, recipe_of
 from jaxrl.runs.config.resolved import RunConfig, env_by_name, merge
 from jaxrl.runs.config.settings import (
     OBJECT_SETTINGS,
@@ -16,7 +17,7 @@ from jaxrl.runs.config.settings import (
     whole_paths,
 )
 from jaxrl.runs.kinds.standard import stored_data
-from jaxrl.runs.kinds.standard.build import learner_parameters, replaced_shorthands
+from jaxrl.runs.kinds.standard.build import replaced_shorthands
 
 
 def resolve(layers: list[Config]) -> RunConfig:
@@ -25,25 +26,30 @@ def resolve(layers: list[Config]) -> RunConfig:
     for name, example in (("learner", "ppo"), ("env", "CartPole-v1")):
         if asked.get(name) is None:
             raise UsageError(f"No {name} was given. Name one, such as {example}.")
-    learner, parameters = asked["learner"], learner_parameters(asked["learner"])
-    known = ["learner", "env", "preset", "format", "limit", *parameters, *OPTIONS, *SWEEP_OPTIONS]
-    nested = ("env.", "limit.", *(f"{name}." for name in OBJECT_SETTINGS if name in parameters))
+    learner, recipe = asked["learner"], recipe_of(asked["learner"])
+    nested = (
+        "env.",
+        "limit.",
+        "transform.",
+        *(f"{x}." for x in OBJECT_SETTINGS if recipe.takes(x)),
+    )
     for name in asked:
         setting = name.removeprefix("sweep.")
-        if setting not in (*known, "place", "data_checksum") and not setting.startswith(nested):
-            known += env_defaults(asked["env"])
-            raise unknown_name(f"{learner} setting", setting, known)
-        if setting != name and setting not in parameters and not setting.startswith(nested):
+        is_of_a_part = recipe.takes(setting) or setting.startswith(nested)
+        if not is_of_a_part and setting not in OF_THE_RUN:
+            usual = [name for name in OF_THE_RUN if name not in ("place", "data_checksum")]
+            known = [*usual, *recipe.parameters, *env_defaults(asked["env"])]
+            raise unknown_name(f"{recipe.name} setting", setting, known)
+        if setting != name and not is_of_a_part:
             raise UsageError(
                 f"{setting} cannot be swept; only the learner's and env's settings can."
             )
 
-    config = {"learner": learner, "env": asked["env"]}
-    config |= {name: parameter.default for name, parameter in parameters.items()} | OPTIONS
+    config = {"learner": learner, "env": asked["env"]} | recipe.defaults | OPTIONS
 
     def replaced(layer: Config) -> set[str]:
         swept = {f"sweep.{name}" for name in layer} | set(section(layer, "sweep"))
-        return replaced_shorthands(learner, layer) | swept
+        return replaced_shorthands(recipe, layer) | swept
 
     config = merge(
         config, [preset_for(learner, asked["env"], asked_preset(asked)), *layers], replaced

@@ -29,7 +29,10 @@ def design_of(config: Config) -> Design:
     """The design that a config holds or names, on the env as the config changes it."""
     design = naming.build(config, "design", {})
     if not isinstance(design, Design):
-        raise UsageError(f"design={config['design']} must give a jaxrl.teaching.Design.")
+        raise UsageError(
+            f"design={config['design']} must give a jaxrl.teaching.Design. "
+            "A learner's function takes the env first, as in def algo(env, *, steps=100_000)."
+        )
     if "env" not in config and not section(config, "env"):
         return design
     return dataclasses.replace(design, env=make_env({"env": design.env} | config))
