@@ -2,6 +2,7 @@
 
 The push is inverted in every second task, so a policy that refuses to change solves only half. The
 readings arrive on shared inputs and again on each task's own, so one network could solve them all.
+With `--tasks salina` they are SaLinA's seven cart-poles, where nothing tells one task from another.
 """
 
 import argparse
@@ -94,12 +95,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/continual"))
     parser.add_argument("--steps", type=int, default=100_000, help="for each task")
+    parser.add_argument("--tasks", choices=["alternating", "salina"], default="alternating")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--quick", action="store_true", help="only check that the script runs")
     args = parser.parse_args()
     count, steps, seeds = (2, 2048, 1) if args.quick else (4, args.steps, args.seeds)
 
-    tasks, scores, summary = alternating(count), {}, {}
+    tasks = continual.cartpoles(inverted=False) if args.tasks == "salina" else alternating(count)
+    scores, summary = {}, {}
     for name in list(METHODS)[: 2 if args.quick else None]:
         scores[name] = train(tasks, METHODS[name], steps, np.arange(seeds))
         by_seed = scores[name].summary(scores["scratch"])

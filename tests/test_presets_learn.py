@@ -29,6 +29,8 @@ def slowdown(env, policy):
         ("grpo", "CartPole-v1", 475),
         ("sac", "CartPole-v1", 475),
         *[(learner, "CartPole-v1", 450) for learner in ("reinforce", "a2c", "dqn", "pqn")],
+        *[(learner, "CartPole-v1", 450) for learner in ("c51", "qrdqn", "iqn")],
+        *[(learner, "Pendulum-v1", -180) for learner in ("crossq", "droq", "tqc")],
         ("ddpg", "Pendulum-v1", -180),
         ("td3", "Pendulum-v1", -180),
         ("pqn", "Breakout-MinAtar", 40),

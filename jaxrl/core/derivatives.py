@@ -132,6 +132,15 @@ def _exact_equation(equation: Any) -> Any:
     return equation.replace(params=params)
 
 
+@jax.custom_jvp
+def root(x: Array) -> Array:
+    """`sqrt`, with a slope of 0 at 0. A sum of squares that is 0 has no slope to multiply."""
+    return jnp.sqrt(x)
+
+
+root.defjvps(lambda change, result, x: change * jnp.where(x > 0, 0.5 / result, 0))
+
+
 def refusing_derivative(name: str, value: Array) -> Array:
     """A setting that only decides between cases, so that its derivative would always be 0."""
 

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl.core.derivatives import root
 from jaxrl.core.devices import tuning
 
 _MOST_COMPARED = 2**14  # entries, each with every other
@@ -50,7 +51,8 @@ class Groups(NamedTuple):
         return shifted - self.sum(shifted) / jnp.maximum(self.size, 1)
 
     def std(self, x: Array, ddof: int) -> Array:
-        return jnp.sqrt(self.sum(jnp.square(self.centred(x))) / jnp.maximum(self.size - ddof, 1))
+        variance = self.sum(jnp.square(self.centred(x))) / jnp.maximum(self.size - ddof, 1)
+        return root(variance)
 
     def rank(self, x: Array) -> Array:
         """How many members are below each entry, or equal to it and earlier."""

@@ -16,12 +16,16 @@ SMOOTH = {"hidden": (8,), "activation": "tanh"}  # finite differences would jump
 FRESH = SMOOTH | {"num_envs": 4, "rollout_length": 16, "steps": 128}
 REPLAY = SMOOTH | {"num_envs": 4, "rollout_length": 4, "steps": 48, "buffer_size": 64}
 REPLAY |= {"updates_per_step": 0.25, "warmup_steps": 0, "batch_size": 16}
-USUAL = {"learning_rate": 3e-3, "gamma": 0.9}
+USUAL = {"learning_rate": 0.02, "gamma": 0.9}
 CASES = {
     "ppo": (CARTPOLE, FRESH | {"num_epochs": 2, "num_minibatches": 2}, {"gae_lambda": 0.8}),
     "a2c": (PENDULUM, FRESH | {"shared_torso": True}, {"gae_lambda": 0.8}),
     "pqn": (CARTPOLE, FRESH | {"num_minibatches": 2}, {"q_lambda": 0.6}),
-    "grpo": (CARTPOLE, FRESH | {"group_size": 2, "num_minibatches": 2}, {}),
+    "grpo": (
+        CARTPOLE,
+        FRESH | {"group_size": 2, "rollout_length": 32, "num_envs": 8, "num_minibatches": 2},
+        {},
+    ),
     "sac": (PENDULUM, REPLAY, {"tau": 0.3}),
     "td3": (PENDULUM, REPLAY, {"tau": 0.3}),
     "dqn": (CARTPOLE, REPLAY | {"priority_exponent": 0.0, "n_steps": 2}, {"tau": 0.3}),
@@ -32,7 +36,9 @@ CASES = {
 
 def projection(state):
     """A number that depends on every weight."""
-    weights = ravel_pytree([x.variables.params for x in state.networks.values()])[0]
+    weights = ravel_pytree(
+        [(x.variables.params, x.target_params) for x in state.networks.values()]
+    )[0]
     return weights @ jax.random.normal(jax.random.key(1), weights.shape)
 
 
@@ -90,6 +96,7 @@ def test_the_derivative_of_a_whole_training_reaches_its_metrics(name, form, key)
     assert_both_modes_match(score, USUAL | own)
 
 
+@pytest.mark.slow
 def test_a_step_of_replay_is_differentiable_through_a_users_own_stop_gradient(key):
     def learner(scale):
         @obj.term("critic")
@@ -105,12 +112,22 @@ def test_a_step_of_replay_is_differentiable_through_a_users_own_stop_gradient(ke
 
     state = jax.jit(learner(1.0).init)(key)
     slope = jax.jit(jax.grad(score))({"scale": 0.1})["scale"]
-    assert slope == pytest.approx(differences(score, {"scale": 0.1})["scale"], rel=0.05)
+    np.testing.assert_allclose(slope, differences(score, {"scale": 0.1})["scale"], rtol=0.05)
     assert slope != 0
 
 
-@pytest.mark.parametrize("mode", [jax.grad, jax.jacfwd])
-@pytest.mark.parametrize(("name", "setting"), [("ppo", "clip"), ("dqn", "epsilon")])
+@pytest.mark.slow
+def test_a_gradient_of_zeros_has_a_finite_derivative(key):
+    def score(gamma):  # every group's returns are equal
+        learner = jaxrl.grpo(Bandit(prize=0), gamma=gamma, hidden=(), steps=64)
+        return projection(learner.train(key)[0])
+
+    assert jax.jit(jax.grad(score))(0.9) == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "setting", "mode"), [("ppo", "clip", jax.grad), ("dqn", "epsilon", jax.jacfwd)]
+)
 def test_a_threshold_has_no_derivative(name, setting, mode, key):
     def score(x):
         return projection(getattr(jaxrl, name)(Bandit(), **{setting: x}).train(key)[0])

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
@@ -12,7 +13,8 @@ from jaxrl import agents, objectives as obj
 from jaxrl.agents.choosing import default_agent, reads_action, written_names
 from jaxrl.agents.dense import Activation
 from jaxrl.agents.heads import output
-from jaxrl.core import Agent, Env
+from jaxrl.core import Agent, Env, PyTree
+from jaxrl.core.derivatives import root
 from jaxrl.core.settings import Scalar
 from jaxrl.core.spaces import Box, Discrete
 from jaxrl.data.replay import Prioritized
@@ -100,7 +102,17 @@ def falling_rate(
 
 
 def clipping(max_grad_norm: Scalar | None) -> optax.GradientTransformation:
-    return optax.identity() if max_grad_norm is None else optax.clip_by_global_norm(max_grad_norm)
+    """As `optax.clip_by_global_norm`, whose derivative is NaN where the whole gradient is 0."""
+    if max_grad_norm is None:
+        return optax.identity()
+
+    def clipped(gradient: PyTree, _: PyTree) -> PyTree:
+        norm = root(optax.tree.norm(gradient, squared=True))
+        is_short = norm < max_grad_norm
+        divisor, factor = (jnp.where(is_short, 1, x) for x in (norm, max_grad_norm))
+        return jax.tree.map(lambda x: (x / divisor * factor).astype(x.dtype), gradient)
+
+    return optax.stateless(clipped)
 
 
 def actor_and_critic(

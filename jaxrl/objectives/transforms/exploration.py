@@ -41,7 +41,7 @@ def rnd(
     """Add a bonus to the reward for reaching a novel observation. Put it first in any objective.
 
     A predictor learns to imitate a fixed random network. The bonus is `weight` times its squared
-    error on `next_obs`, over that error's running standard deviation. With replay, it is computed
+    error on `next_obs`, over that error's running root mean square. With replay, it is computed
     anew for each draw. Logs `rnd/bonus` and `rnd/error`.
 
     Args:
@@ -91,7 +91,9 @@ def rnd(
 
         error = errors(state.predictor.params)
         seen = merge_moments(state.errors, masked_moments(error, live))
-        bonus = jnp.where(live, weight * error * jax.lax.rsqrt(seen.variance + 1e-12), 0)
+        bonus = jnp.where(
+            live, weight * error * jax.lax.rsqrt(seen.variance + seen.mean**2 + 1e-20), 0
+        )
         (params, optimizer_state), _ = loops.repeat(
             updates, learn, (state.predictor.params, state.optimizer)
         )
