@@ -1,5 +1,6 @@
 """Each preset's median over five seeds. Tuning used seeds from 100 up."""
 
+import math
 import statistics
 
 import jax
@@ -7,6 +8,7 @@ import pytest
 
 import jaxrl
 from jaxrl.envs.cluster import heuristics
+from jaxrl.runs.storage.metrics_file import read_metrics
 
 pytestmark = pytest.mark.slow
 
@@ -60,3 +62,39 @@ def test_ppo_learns_to_place_jobs_on_machines():
     policies = [learner.policy(train(jax.random.key(seed))[0]) for seed in range(3)]
     learned = statistics.median(slowdown(env, policy) for policy in policies)
     assert learned <= 1.05 * slowdown(env, heuristics(env)["sjf"])
+
+
+def steps_to_reach(target, learner, folder, **settings):
+    """The median over five seeds of the first evaluation on Pendulum that reaches the target."""
+    firsts = []
+    for seed in range(5):
+        where = {"out": folder / f"{learner}-{seed}", "progress": False}
+        run = jaxrl.run(learner, "Pendulum-v1", seed=seed, eval_every=200, **where, **settings)
+        rows = [row for row in read_metrics(run.folder / "metrics.csv") if row["eval_return"]]
+        reached = (int(row["steps"]) for row in rows if float(row["eval_return"]) >= target)
+        firsts.append(next(reached, math.inf))
+    return statistics.median(firsts)
+
+
+def test_droq_needs_at_most_half_of_sacs_steps(tmp_path):
+    alike = {"steps": 6000, "anneal_steps": 20_000, "warmup_steps": 200, "temperature": 0.1}
+    assert (
+        steps_to_reach(-180, "droq", tmp_path) <= steps_to_reach(-180, "sac", tmp_path, **alike) / 2
+    )
+
+
+def test_random_network_distillation_solves_a_deep_sea_that_ppo_does_not():
+    env = jaxrl.make("DeepSea-bsuite", size=20)
+
+    def solved(learner):
+        train = jax.jit(learner.train)
+        policies = [learner.policy(train(jax.random.key(seed))[0]) for seed in range(5)]
+        returns = [jaxrl.evaluate(env, x, jax.random.key(0), 1).returns.item() for x in policies]
+        print(returns)
+        return sum(x > 0.9 for x in returns)
+
+    plain = jaxrl.ppo(env, steps=300_000)
+    assert (
+        solved(plain.with_parts(jaxrl.objectives.rnd(env, 0.1, learning_rate=0.01, updates=4))) >= 4
+    )
+    assert solved(plain) <= 1

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.core import Agent, History, Named, PyTree, Struct, Variables
+from jaxrl.core.agent import any_part_adapts
 from jaxrl.core.distributions import Distribution
 from jaxrl.core.env import random_action
 from jaxrl.core.keys import derive_key, derive_several
@@ -46,6 +47,10 @@ class Acting(Agent):
 
     def init(self, key: Array, inputs: Named) -> Variables:
         return self.network.init(key, inputs)
+
+    @property
+    def adapts_in_training(self) -> bool:
+        return any_part_adapts(self)
 
     def adapt(self, variables: Variables, history: History, live: Array) -> PyTree:
         return self.network.adapt(variables, history, live)

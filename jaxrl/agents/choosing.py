@@ -11,7 +11,7 @@ from jax.interpreters import partial_eval
 from jaxrl.agents.dense import Activation, mlp
 from jaxrl.agents.features import encode
 from jaxrl.agents.job_scorer import job_scorer
-from jaxrl.core import Agent, Env, Named, Variables
+from jaxrl.core import Agent, Env, Named
 from jaxrl.core.settings import is_traced
 from jaxrl.core.spaces import Box, Dict, Discrete
 
@@ -48,15 +48,19 @@ def used_arguments(function: Callable[..., Any], *args: Any) -> list[bool]:
     return partial_eval.dce_jaxpr(traced, [True] * len(traced.outvars))[1]
 
 
-def written_names(agent: Agent, env: Env) -> set[str]:
+def written_names(agent: Agent, env: Env, before: Agent) -> set[str]:
+    """What the agent itself writes, when it follows another."""
     given = {"action": env.action_space.zeros()}
-    return set(jax.eval_shape(functools.partial(_writes, agent, env), given))
+    return set(jax.eval_shape(functools.partial(_writes, agent, env, before=before), given))
 
 
-def _writes(agent: Agent, env: Env, given: Named) -> dict[str, list[Array]]:
+def _writes(
+    agent: Agent, env: Env, given: Named, before: Agent | None = None
+) -> dict[str, list[Array]]:
     """The arrays under each name that one step writes."""
     inputs, key = given | {"obs": env.observation_space.zeros()}, jax.random.key(0)
-    inputs |= encode(env.observation_space).step(Variables(), (), inputs, key)[1]
-    variables = agent.init(key, inputs)
-    writes = agent.step(variables, variables.initial_carry, inputs, key)[1]
+    for part in (before or encode(env.observation_space), agent):
+        variables = part.init(key, inputs)
+        writes = part.step(variables, variables.initial_carry, inputs, key)[1]
+        inputs = inputs | writes
     return {n: [x for x in jax.tree.leaves(own) if is_traced(x)] for n, own in writes.items()}

@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxrl.agents.features import read
 from jaxrl.core import Agent, History, Named, Policy, PyTree, Tree, Variables, trees
-from jaxrl.core.agent import adapted
+from jaxrl.core.agent import adapted, any_part_adapts
 from jaxrl.core.devices import tuning
 from jaxrl.core.keys import as_key, derive_several, fold_in
 from jaxrl.core.settings import Count, checked
@@ -49,6 +49,10 @@ class Group(Agent):
     ) -> Iterator[tuple[Agent, Variables, History]]:
         for member, own, carry, keys in self.each(variables, history.carry, history.keys):
             yield member, own, history._replace(carry=carry, keys=keys)
+
+    @property
+    def adapts_in_training(self) -> bool:
+        return any_part_adapts(self)
 
     def adapt(self, variables: Variables, history: History, live: Array) -> PyTree:
         parts = self.histories(variables, history)

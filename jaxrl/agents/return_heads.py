@@ -13,6 +13,7 @@ from jaxrl.agents.combinators import chain, stateless
 from jaxrl.agents.dense import Dense, Widths, initializer, mlp
 from jaxrl.agents.features import flatten, read
 from jaxrl.core import Agent, History, Named, PyTree, Variables
+from jaxrl.core.agent import TRAINING
 from jaxrl.core.settings import Count, Scalar, Several, checked, is_traced
 from jaxrl.core.spaces import Discrete, Space
 from jaxrl.errors import UsageError
@@ -24,11 +25,25 @@ def _midpoints(count: int) -> Array:
     return (jnp.arange(count, dtype=jnp.float32) + 0.5) / count
 
 
+def _require_features(inputs: Named) -> None:
+    if "q" in inputs:
+        raise UsageError(
+            "The network writes 'q' itself, but a head of returns needs its features. "
+            "Have it return its last hidden layer."
+        )
+
+
+class Scores(Dense):
+    def init(self, key: Array, inputs: Named) -> Variables:
+        _require_features(inputs)
+        return super().init(key, inputs)
+
+
 def _scores(action_space: Space, count: int, dueling: bool) -> Agent:
     """Writes `atoms`, with `count` numbers for each action."""
     if not isinstance(action_space, Discrete):
-        return Dense((count,), None, "atoms")
-    layer = Dense((action_space.n + dueling, count), None, "atoms")
+        return Scores((count,), None, "atoms")
+    layer = Scores((action_space.n + dueling, count), None, "atoms")
     return chain(layer, stateless(_value_and_advantages)) if dueling else layer
 
 
@@ -94,6 +109,7 @@ class ImplicitQuantiles(Agent):
     quantiles: int
 
     def init(self, key: Array, inputs: Named) -> Variables:
+        _require_features(inputs)
         features, (own_key, scores_key) = flatten(read(inputs)), jax.random.split(key)
         kernel = initializer(1.0)(own_key, (_COSINES, features.size), jnp.float32)
         scores = self.scores.init(scores_key, {"features": features}).params
@@ -102,25 +118,32 @@ class ImplicitQuantiles(Agent):
     def step(
         self, variables: Variables, carry: PyTree, inputs: Named, key: Array
     ) -> tuple[PyTree, Named]:
-        fractions = _midpoints(self.quantiles)
-        if "training" in inputs:  # one from each of N equal parts of [0, 1]
-            fractions += (jax.random.uniform(key, fractions.shape) - 0.5) / self.quantiles
-        cosines = jnp.cos(jnp.pi * jnp.arange(_COSINES, dtype=jnp.float32) * fractions[:, None])
-        mixed = flatten(read(inputs)) * jax.nn.relu(cosines @ variables.params["kernel"])
-
-        def at_fraction(features: Array) -> Array:
-            own = Variables(variables.params["scores"])
-            return self.scores.step(own, (), {"features": features}, key)[1]["atoms"][..., 0]
-
-        atoms = jax.vmap(at_fraction, out_axes=-1)(mixed)
-        return carry, _with_mean(atoms.mean(-1), atoms=atoms, fractions=fractions)
+        one = jax.tree.map(lambda x: x[None, None], (read(inputs), key))
+        shown = {"features": one[0]} | (TRAINING if "training" in inputs else {})
+        writes = self.replay(variables, History(shown, jnp.zeros((1, 1), bool), one[1], ()))[1]
+        return carry, jax.tree.map(lambda x: x[0, 0], writes)
 
     def replay(self, variables: Variables, history: History) -> tuple[PyTree, Named]:
-        # One draw serves the whole batch, so that the fractions are embedded only once.
-        def one_sample(inputs: Named) -> Named:
-            return self.step(variables, (), inputs, history.keys[0, 0])[1]
+        fractions, key = _midpoints(self.quantiles), history.keys[0, 0]
+        if "training" in history.inputs:  # one from each of N equal parts, for the whole batch
+            fractions += (jax.random.uniform(key, fractions.shape) - 0.5) / self.quantiles
+        cosines = jnp.cos(jnp.pi * jnp.arange(_COSINES, dtype=jnp.float32) * fractions[:, None])
+        embedded = jax.nn.relu(cosines @ variables.params["kernel"])
+        features = jax.vmap(flatten)(jax.tree.map(_as_samples, read(history.inputs)))
+        # The scores' history has a row for each sample and a column for each quantile.
+        grid = len(features), self.quantiles
+        mixed = {"features": features[:, None] * embedded}
+        each = History(mixed, jnp.zeros(grid, bool), jnp.broadcast_to(key, grid), ())
+        scores = self.scores.replay(Variables(variables.params["scores"]), each)[1]["atoms"]
+        atoms = jnp.moveaxis(scores[..., 0], 1, -1)
+        atoms = atoms.reshape(history.first.shape + atoms.shape[1:])
+        fractions = jnp.broadcast_to(fractions, (*history.first.shape, self.quantiles))
+        means = jax.vmap(jax.vmap(_with_mean))(atoms.mean(-1))
+        return history.carry, means | {"atoms": atoms, "fractions": fractions}
 
-        return history.carry, jax.vmap(jax.vmap(one_sample))(history.inputs)
+
+def _as_samples(x: Array) -> Array:
+    return jax.lax.collapse(x, 0, 2)
 
 
 @checked()

@@ -8,6 +8,7 @@ from jax import Array
 
 from jaxrl.agents import acting
 from jaxrl.core import Agent, Env, History, Named, Policy, PyTree, Struct, Tree, Variables
+from jaxrl.core.agent import any_part_adapts
 from jaxrl.core.settings import checked
 from jaxrl.core.stepping.evaluation import record
 from jaxrl.learners import Learner
@@ -39,6 +40,10 @@ class Resumed(Agent):
 
     def replay(self, variables: Variables, history: History) -> tuple[PyTree, Named]:
         return self.agent.replay(self.inner(variables), history)
+
+    @property
+    def adapts_in_training(self) -> bool:
+        return any_part_adapts(self)
 
     def adapt(self, variables: Variables, history: History, live: Array) -> PyTree:
         return self.agent.adapt(self.inner(variables), history, live)

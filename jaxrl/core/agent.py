@@ -54,9 +54,9 @@ class Agent(Struct):
     def adapts_in_training(self) -> bool:
         """Whether `adapt` is also shown each training pass, as batch normalisation needs.
 
-        Such a pass has the inputs `training` and `live`. By default, whether an inner agent is.
+        Such a pass has the inputs `training` and `live`.
         """
-        return any(part.adapts_in_training for part in _parts(self))
+        return False
 
     def init(self, key: Array, inputs: Named) -> Variables:
         """Fresh variables, given an example of the inputs."""
@@ -111,6 +111,11 @@ class Agent(Struct):
 def _parts(agent: Agent) -> list[Agent]:
     nodes = jax.tree.leaves(agent, lambda node: node is not agent and isinstance(node, Agent))
     return [node for node in nodes if isinstance(node, Agent)]
+
+
+def any_part_adapts(agent: Agent) -> bool:
+    """`adapts_in_training`, for an agent whose `adapt` hands on to its parts."""
+    return any(part.adapts_in_training for part in _parts(agent))
 
 
 def outline(agent: Agent) -> str:

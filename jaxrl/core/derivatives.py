@@ -108,7 +108,7 @@ def sparse_jvp(function: Callable[..., Any], primals: Any, tangents: Any) -> tup
 def _is_transformed() -> bool:
     now = core.get_opaque_trace_state()
     with jax.core.eval_context():
-        return now != core.get_opaque_trace_state() and not jax.config.jax_disable_jit  # type: ignore[attr-defined]
+        return now != core.get_opaque_trace_state()
 
 
 def _exact(program: Any) -> Any:

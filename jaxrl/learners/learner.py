@@ -21,8 +21,8 @@ from jaxrl.core.env import example_inputs
 from jaxrl.core.keys import as_key, derive_several
 from jaxrl.core.metrics import Metrics, joined, resolve
 from jaxrl.core.settings import Scalar, coerce, require_divisible
-from jaxrl.core.stepping.evaluation import outcome_of_actions
-from jaxrl.core.trajectory import RESERVED
+from jaxrl.core.stepping.evaluation import by_jumps, figures_of, jumps
+from jaxrl.core.trajectory import RESERVED, logged
 from jaxrl.core.trees import strongly_typed, zeros_like
 from jaxrl.errors import UsageError, unknown_name
 from jaxrl.learners.drivers import CompiledDriver, HostDriver
@@ -130,6 +130,9 @@ class Learner(abc.ABC):
         """
         if network is None and name not in self.networks:
             raise unknown_name("network", name, self.networks)
+        known = [field.name for field in dataclasses.fields(Network)]
+        for field in changes.keys() - set(known):
+            raise unknown_name("field of a Network", field, known)
         network = coerce("network", network or self.networks[name], Network)
         networks = {**self.networks, name: dataclasses.replace(network, **changes)}
         return dataclasses.replace(self, networks=networks)
@@ -172,12 +175,14 @@ class Learner(abc.ABC):
 
     def collect(self, state: LearnerState) -> tuple[LearnerState, Trajectory]:
         """Act for `rollout_length` steps in every env."""
-        return self.collector.collect(state)
+        if isinstance(self.collector, HostCollector):
+            return self.collector.collect(state)
+        return exactly_differentiable(self.collector.collect, state)
 
     def update(self, state: LearnerState, trajectory: Trajectory) -> tuple[LearnerState, Metrics]:
         """Learn from a trajectory, wherever it came from, and advance the iteration counter."""
-        state, sums = self.absorb(state, trajectory)
-        return state, resolve(sums)
+        after, sums = self.absorb(state, trajectory)
+        return after, self._reported(resolve(sums), state)
 
     def step(self, state: LearnerState) -> tuple[LearnerState, Metrics]:
         """One iteration. `episode_return` and the env's figures are NaN if no episode ended."""
@@ -185,11 +190,14 @@ class Learner(abc.ABC):
         return after, self._reported(resolve(sums), state)
 
     def _reported(self, metrics: Metrics, acting: LearnerState) -> Metrics:
-        played = {x: metrics[x] for x in ("episode_return", "episode_length") if x in metrics}
-        if isinstance(self.collector, HostCollector):
+        """The episodes' metrics refuse a derivative that would be a silent 0."""
+        weights = acting.networks["actor"].held_variables
+        has_episodes = "episode_return" in metrics and not isinstance(self.collector, HostCollector)
+        if not (has_episodes and jumps(self.env, weights)):
             return metrics
-        weights = acting.networks["actor"].held_variables.params
-        return metrics | outcome_of_actions(played, self.env, weights)
+        figures = logged(dict.fromkeys(figures_of(self.env)))
+        names = metrics.keys() & {"episode_return", "episode_length", "truncated", *figures}
+        return metrics | by_jumps({name: metrics[name] for name in names}, weights.params)
 
     def iterate(self, state: LearnerState) -> tuple[LearnerState, MetricSums]:
         """`step`, with the metrics left as sums so that a loop can add them up."""

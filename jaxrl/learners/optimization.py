@@ -12,7 +12,6 @@ import optax
 from jax import Array
 from jax.sharding import Mesh
 
-from jaxrl.agents.features import read
 from jaxrl.core import Agent, MetricSums, Named, PyTree, Variables, loops, trees
 from jaxrl.core.agent import outline
 from jaxrl.core.devices import packing, sharding
@@ -22,7 +21,7 @@ from jaxrl.core.settings import Scalar
 from jaxrl.errors import UsageError
 from jaxrl.learners.state import NetworkState, NetworkStates
 from jaxrl.objectives import Batch, Networks, Objective
-from jaxrl.objectives.networks import BoundNetwork
+from jaxrl.objectives.networks import BoundNetwork, lent
 
 _MOST_PACKED_WEIGHTS = 2**20  # a larger network's time goes to its products, not to launches
 
@@ -95,7 +94,11 @@ def init_networks(
         if network.torso:
             torso = states[network.torso].variables
             writes = networks[network.torso].agent.step(torso, torso.initial_carry, example, key)[1]
-            inputs = example | {"features": read(writes)}
+            if "features" not in writes:
+                raise UsageError(
+                    f"{network.torso!r} writes no 'features' for {name!r} to start from."
+                )
+            inputs = example | lent(writes)
         states[name] = network.init(key, inputs, given.get(name))
     return states
 
@@ -237,6 +240,8 @@ def adapt_stats(states: NetworkStates, nets: Networks, batch: Batch) -> NetworkS
         if trees.is_empty(net.variables.stats):
             return state
         history = net.history(batch, action=batch["action"])
-        return state.with_stats(net.agent.adapt(net.variables, history, batch["live"]))
+        # Training passes may have moved some statistics since `nets` was bound.
+        variables = net.variables._replace(stats=state.held_variables.stats)
+        return state.with_stats(net.agent.adapt(variables, history, batch["live"]))
 
     return {name: adapted(name) for name in states}

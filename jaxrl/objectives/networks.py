@@ -52,7 +52,7 @@ class BoundNetwork:
         """
         successor = {"obs": batch["next_obs"], **inputs}
         if self.torso:
-            successor["features"] = self.torso.next(batch)["features"]
+            successor |= lent(self.torso.next(batch))
         history = self.history(batch, **{name: batch[name] for name in inputs})
         return self.agent.look_ahead(self.variables, history, successor)
 
@@ -92,8 +92,13 @@ class BoundNetwork:
         keys = jax.random.split(self.key, batch["first"].shape)
         shown = {name: batch[name] for name in ("obs", "hindsight") if name in batch}
         if self.torso:
-            shown["features"] = self.torso(batch)["features"]
+            shown |= lent(self.torso(batch))
         return History(shown | inputs, batch["first"], keys, self.carry)
+
+
+def lent(writes: Named) -> Named:
+    """What a torso hands on: its features, and its `value` if it has a head for that too."""
+    return {"features": writes["features"]} | {n: writes[n] for n in ("value",) if n in writes}
 
 
 class Networks(dict[str, BoundNetwork]):

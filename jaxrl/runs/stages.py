@@ -72,6 +72,6 @@ def _require_same_past(path: Path, configs: dict[str, RunConfig]) -> None:
     if begun != list(configs)[: len(begun)]:
         raise UsageError(f"{path} has begun the stages {', '.join(begun)}: keep those first.")
     for name in begun[:-1]:
-        before, now = folder.require_run(path / name)["steps"], configs[name].get("steps")
+        before, now = folder.require_run(path / name).get("steps"), configs[name].get("steps")
         if now is not None and before != storable(now):
             raise UsageError(f"The stage {name} cannot grow: the next one has started from it.")

@@ -14,6 +14,7 @@ from jaxrl.core import Agent, Env, Named, Policy, trees
 from jaxrl.core.env import FOR_HEURISTICS
 from jaxrl.core.settings import coerce
 from jaxrl.core.spaces import Box, Dict, Discrete
+from jaxrl.core.stepping.evaluation import figures_of
 from jaxrl.errors import UsageError, unknown_name
 from jaxrl.teaching import acting, casting, scenarios
 from jaxrl.teaching.roles import Crew, Role
@@ -138,7 +139,7 @@ class Design:
                 "It is used with and without a planner's set-point. Make it two skills."
             )
         taught = self.taught(Taught, skill.name, self._agent(skill, untrained, judged=True))
-        scenarios.figures_of(taught)
+        figures_of(taught)
         if skill.settings is not None or listed(skill.scenarios):
             with_scenarios(taught, self.scenarios_of(skill.name, skill.scenarios))
 

@@ -17,6 +17,7 @@ from jaxrl.core.metrics import Mean
 from jaxrl.core.settings import Count, Fraction, checked, coerce
 from jaxrl.core.stepping import simulator
 from jaxrl.core.stepping.curriculum import Curriculum
+from jaxrl.core.stepping.evaluation import figures_of
 from jaxrl.errors import UsageError, unknown_name
 
 
@@ -237,16 +238,6 @@ def _sorted_out(env: Env, scenario: Scenario) -> tuple[dict[str, Draw], tuple[An
 
 def _is_traced(value: Any) -> bool:
     return isinstance(value, float | Array | np.ndarray)
-
-
-def figures_of(env: Env) -> list[str]:
-    """The names in an env's `info`. Finding them traces a whole step, and runs nothing."""
-
-    def play(key: Array) -> Step:
-        traceable = simulator.without_simulator(env)
-        return step_env(traceable, key, reset_env(traceable, key)[0], env.action_space.zeros())[1]
-
-    return list(jax.eval_shape(play, jax.random.key(0)).info)
 
 
 def _tried_out(env: Mixed) -> Mixed:

@@ -13,12 +13,12 @@ from jaxrl.core.env import FOR_HEURISTICS
 from jaxrl.core.keys import as_key
 from jaxrl.core.settings import Scalar
 from jaxrl.core.stepping import simulator
+from jaxrl.core.stepping.evaluation import figures_of
 from jaxrl.errors import UsageError
 from jaxrl.learners import Learner, LearnerState
 from jaxrl.learners.collectors.simulator import continuing_episodes
 from jaxrl.learners.learner import Collector, UpdateRule
 from jaxrl.learners.state import NetworkState, NetworkStates
-from jaxrl.teaching import scenarios
 from jaxrl.teaching.acting import Members
 
 
@@ -107,7 +107,7 @@ def _merged(tree: PyTree, axis: int) -> PyTree:
 
 def independent(recipe: Callable[[Env], Learner], env: Env, team: Sequence[Any]) -> Learner:
     """One of the recipe's learners for each `(name, size, observation space, action space)`."""
-    figures = tuple(scenarios.figures_of(env))
+    figures = tuple(figures_of(env))
     learners = {
         name: recipe(simulator.StandIn(seen, actions, env.max_steps, figures))
         for name, _, seen, actions in team

@@ -142,7 +142,7 @@ def test_the_return_of_discrete_actions_never_has_a_derivative_of_zero(key):
         with tuning.on_default_device():
             state, metrics = learner.train(key)
             score = jaxrl.evaluate(Bandit(), learner.policy(state), key).returns.mean()
-        return metrics["episode_return"][-1], score, projection(state)
+        return metrics["first_arm"][-1], score, projection(state)
 
     for index in (0, 1):
         with pytest.raises(jaxrl.UsageError, match="only by jumps"):

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import optax
 import pytest
+from flax import nnx
 
 import jaxrl
 from jaxrl import agents, learners, objectives as obj, spaces
@@ -13,6 +14,7 @@ from jaxrl.core.devices import tuning
 from tests.probes import Aim, Bandit, Recall, TwoStates, close, writes_of
 
 TINY = {"num_envs": 4, "rollout_length": 4, "hidden": (4,)}
+ONLY_LOGITS = agents.linear((3,), "logits")
 
 
 class Hidden(jaxrl.Env):
@@ -67,6 +69,14 @@ def test_the_value_loss_alone_moves_a_shared_torso_but_not_the_policys_head(key)
     assert moved["actor"]["2_logits"]["kernel"] == 0
 
 
+def test_a_torso_with_a_value_head_of_its_own_is_the_critic(key):
+    both = agents.chain(agents.linear((2,), "logits"), agents.linear((), "value"))
+    objective = obj.chain(obj.gae(), obj.value_loss())
+    learner = jaxrl.a2c(TwoStates(), agent=both, shared_torso=True, objective=objective)
+    moved = first_step(learner, key)
+    assert moved["actor"]["2_dense"]["kernel"] > 0 == moved["critic"]["0_dense"]["kernel"]
+
+
 @pytest.mark.parametrize("name", ["sac", "td3", "tqc", "crossq"])
 def test_critics_of_actions_start_from_a_shared_torso(name, key):
     learner = getattr(jaxrl, name)(Aim(), agent=agents.mlp((5,)), shared_torso=True)
@@ -116,6 +126,9 @@ def test_chosen_keys_keep_the_action_mask(key):
         ("network 'model'", lambda: jaxrl.ppo(Aim()).with_network("model", period=2)),
         ("make it the torso", lambda: jaxrl.ppo(Aim()).with_network("actor", torso="critic")),
         ("earlier network", lambda: jaxrl.ppo(Aim()).with_network("critic", torso="trunk")),
+        ("writes 'features'", lambda: jaxrl.ppo(Bandit(), agent=ONLY_LOGITS, shared_torso=True)),
+        ("field of a Network", lambda: jaxrl.ppo(Aim()).with_network("critic", learning_rate=1)),
+        ("with rngs alone", lambda: agents.from_flax(nnx.Linear)),
         ("need a Box", lambda: jaxrl.tqc(Bandit())),
         ("hidden is a shorthand", lambda: jaxrl.c51(Bandit(), hidden=[4], agent=agents.mlp())),
         ("crossq setting 'tau'", lambda: jaxrl.crossq(Aim(), tau=0.1)),

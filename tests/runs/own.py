@@ -1,6 +1,8 @@
 """Learners and factories as users write them."""
 
+import flax.linen as nn
 import jax.numpy as jnp
+from flax import nnx
 
 import jaxrl
 from jaxrl import agents, objectives as obj
@@ -45,3 +47,16 @@ def seeded(env, *, seed=0):
 
 def not_an_agent():
     return obj.gae()
+
+
+class Linen(nn.Module):
+    width: int
+
+    @nn.compact
+    def __call__(self, x):
+        return nn.Dense(self.width)(x)
+
+
+class Nnx(nnx.Linear):
+    def __init__(self, width, rngs):
+        super().__init__(4, width, rngs=rngs)

@@ -6,6 +6,7 @@ import flax.linen as nn
 
 from jaxrl.agents.flax_modules.linen import FlaxAgent, RecurrentAgent
 from jaxrl.core import Agent
+from jaxrl.errors import UsageError
 
 
 def from_flax(module: Any, *, reads: str = "features", writes: str = "features") -> Agent:
@@ -24,6 +25,8 @@ def from_flax(module: Any, *, reads: str = "features", writes: str = "features")
         return RecurrentAgent(module, reads, writes)
     if isinstance(module, nn.Module):
         return FlaxAgent(module, reads, writes)
+    if isinstance(module, type) and issubclass(module, nn.Module):
+        raise UsageError(f"from_flax() takes a linen module, not its class: {module.__name__}(…).")
     from jaxrl.agents.flax_modules.nnx import from_nnx  # flax.nnx is slow to import
 
     return from_nnx(module, reads, writes)

@@ -1,5 +1,7 @@
 """`flax.nnx` modules as agents."""
 
+import functools
+import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -46,6 +48,25 @@ def _taken_apart(module: Any) -> tuple[Blueprint, Variables]:
     return Blueprint(name, graph, jax.tree.structure(state), tuple(places)), Variables(**kinds)
 
 
+def _made(make: Callable[..., Any], rngs: nnx.Rngs) -> Any:
+    # NNX's metaclass hides the signature of a module's class, so that of its __init__ is read.
+    inner: Any = make.func if isinstance(make, functools.partial) else make
+    signature = inspect.signature(make)
+    if isinstance(inner, type):
+        given = (make.args, make.keywords) if isinstance(make, functools.partial) else ((), {})
+        constructor = inspect.getattr_static(inner, "__init__")
+        signature = inspect.signature(functools.partial(constructor, None, *given[0], **given[1]))
+    args, named = ((), {"rngs": rngs}) if "rngs" in signature.parameters else ((rngs,), {})
+    try:
+        signature.bind(*args, **named)
+    except TypeError as error:
+        raise UsageError(
+            f"from_flax() calls this with rngs alone, but it is {error}. Give a module, or a "
+            "function such as lambda rngs: nnx.Linear(4, 64, rngs=rngs)."
+        ) from None
+    return make(*args, **named)
+
+
 class NnxAgent(ModuleAgent):
     module: Blueprint
     start: Tree = None
@@ -56,7 +77,7 @@ class NnxAgent(ModuleAgent):
         return self.module.name
 
     def init(self, key: Array, inputs: Named) -> Variables:
-        return _taken_apart(self.make(rngs=nnx.Rngs(key)))[1] if self.make else self.start
+        return _taken_apart(_made(self.make, nnx.Rngs(key)))[1] if self.make else self.start
 
     def call(self, variables: Variables, key: Array, mode: Mode, *args: Any) -> tuple[Any, PyTree]:
         module = self.module.module(variables, key)
@@ -81,7 +102,7 @@ class NnxCell(NnxAgent):
 
 def from_nnx(source: Any, reads: str, writes: str) -> NnxAgent:
     make = source if callable(source) and not isinstance(source, nnx.Module) else None
-    module = make(rngs=nnx.Rngs(0)) if make else source
+    module = _made(make, nnx.Rngs(0)) if make else source
     if not isinstance(module, nnx.Module):
         raise UsageError(
             "from_flax() takes a linen or nnx module, or a function from rngs to an nnx module, "

@@ -10,10 +10,10 @@ import numpy as np
 from jax import Array
 
 from jaxrl.core import loops, metrics, trees
-from jaxrl.core.agent import Agent
+from jaxrl.core.agent import Agent, Variables
 from jaxrl.core.derivatives import without_derivative
 from jaxrl.core.devices import tuning
-from jaxrl.core.env import Env
+from jaxrl.core.env import Env, Step, reset_env, step_env
 from jaxrl.core.keys import as_key
 from jaxrl.core.loops import any_in_batch
 from jaxrl.core.policy import Policy, as_policy
@@ -72,15 +72,28 @@ def evaluate(
     else:
         results = jax.lax.map(batch, width * jnp.arange(batches))
         results = jax.tree.map(lambda x: x.ravel()[:episodes], results)
-    return outcome_of_actions(results, env, policy.variables.params)
+    return by_jumps(results, policy.variables.params) if jumps(env, policy.variables) else results
 
 
-def outcome_of_actions(values: PyTree, env: Env, params: PyTree) -> PyTree:
-    """What episodes gave. If their actions are discrete, it has no derivative in the weights."""
+def figures_of(env: Env) -> list[str]:
+    """The names in an env's `info`. Finding them traces a whole step, and runs nothing."""
+
+    def play(key: Array) -> Step:
+        traceable = simulator.without_simulator(env)
+        return step_env(traceable, key, reset_env(traceable, key)[0], env.action_space.zeros())[1]
+
+    return list(jax.eval_shape(play, jax.random.key(0)).info)
+
+
+def jumps(env: Env, variables: Variables) -> bool:
+    """Whether the weights are traced, and episodes change with them only by discrete actions."""
     actions = jax.tree.leaves(jax.eval_shape(lambda: env.action_space.zeros()))
     is_smooth = all(jnp.issubdtype(x.dtype, jnp.floating) for x in actions)
-    if is_smooth or not any(map(is_traced, jax.tree.leaves(params))):
-        return values
+    return not is_smooth and any(map(is_traced, jax.tree.leaves(variables.params)))
+
+
+def by_jumps(values: PyTree, params: PyTree) -> PyTree:
+    """What such episodes gave. It has no derivative in the weights."""
     return without_derivative(
         values,
         params,

@@ -70,6 +70,15 @@ class Inputs(NamedTuple):
             )
         return agents.chain()
 
+    def require_torso(self, env: Env, agent: Agent | None, *enough: str) -> None:
+        """Refuse an agent that would leave a critic nothing but the observation to share."""
+        if self.shared_torso and agent:
+            written = written_names(agent, env, self.of_actor(env))
+            if written and not written & {"features", *enough}:
+                raise UsageError(
+                    f"shared_torso needs an agent that writes 'features', not {sorted(written)}."
+                )
+
     def critic_body(self, critic: Agent | None, agent: Agent | None) -> Agent | None:
         """The critic's own layers: by default a copy of the actor's, unless it shares those."""
         return critic or (None if self.shared_torso else agent)
@@ -130,6 +139,7 @@ def actor_and_critic(
     if critic is not None and "critic" not in objective.trains:
         raise UsageError("critic is given, but the objective trains none. Add value_loss() to it.")
     if "critic" in objective.trains:
+        inputs.require_torso(env, agent, "value")
         body = inputs.critic_body(critic, agent) or agents.chain()
         values = agents.chain(inputs.of_critic(env), body, agents.value_head())
         built["critic"] = Network(values, critic_optimizer or optimizer, torso=inputs.torso)
@@ -182,6 +192,7 @@ def q_critics(
 ) -> Agent:
     """Networks that write `q`: for each discrete action, or for the input `action`."""
     space, layers = env.action_space, agents.mlp(hidden, activation)
+    inputs.require_torso(env, agent)
     body, start = inputs.critic_body(critic, agent), inputs.of_critic(env)
     before = agents.chain(inputs.of_actor(env), agent or layers) if inputs.torso else start
     outputs: tuple[str, ...] = ("q",)
@@ -189,7 +200,7 @@ def q_critics(
         usual = layers if inputs.torso else default_agent(env, hidden, activation)
         one = agents.chain(body or usual, agents.q_head(space))
     elif body and reads_action(agents.chain(before, body), env):
-        written = written_names(agents.chain(before, body), env)
+        written = written_names(body, env, before)
         outputs += tuple(name for name in _OF_A_DISTRIBUTION if name in written)
         one = body if outputs[1:] else agents.chain(body, output((), "q"))
     else:  # the action joins after a body that ignores it

@@ -30,8 +30,8 @@ def _distributional_dqn(
 ) -> OffPolicy:
     returns = obj.distributional_bootstrap(double=double), obj.distributional_returns(n_steps)
     usual = obj.chain(obj.scale_rewards(reward_scale), *returns, obj.td_priority("actor"), loss)
-    network = agents.chain(agent or agents.mlp(hidden, activation), head)
-    return dqn(env, agent=network, objective=objective or usual, **settings)
+    body = agent or env.default_agent(hidden, activation) or agents.mlp(hidden, activation)
+    return dqn(env, agent=agents.chain(body, head), objective=objective or usual, **settings)
 
 
 @variant_of(_distributional_dqn, without=_PARTS)

@@ -71,6 +71,7 @@ def kl_penalty(
     """
 
     def apply(now: Array, batch: Batch, nets: Networks, key: Array) -> tuple[Array, Transformed]:
+        now = jnp.asarray(weight, jnp.float32) if target is None else now
         gap = jnp.where(batch["mask"], batch["log_prob"] - batch["reference_log_prob"], 0)
         estimates = maths.kl_estimate(gap, estimator)
         kl = masked_mean(column_mean(estimates, batch["mask"]), batch.keep)

@@ -13,6 +13,7 @@ from jaxrl.core import Agent, Env, History, MetricSums, PyTree, Variables, loops
 from jaxrl.core.keys import derive_array, derive_several
 from jaxrl.core.masked import Moments, masked_mean, masked_moments, merge_moments
 from jaxrl.core.settings import Count, NonNegative, checked
+from jaxrl.errors import UsageError
 from jaxrl.objectives.batch import Batch
 from jaxrl.objectives.networks import Networks
 from jaxrl.objectives.parts import Transform, Transformed
@@ -35,7 +36,7 @@ def rnd(
     agent: Agent | None = None,
     outputs: Count = 32,
     normalize_obs: bool = True,
-    learning_rate: NonNegative = 1e-3,
+    learning_rate: NonNegative = 3e-3,
     updates: Count = 1,
 ) -> Transform:
     """Add a bonus to the reward for reaching a novel observation. Put it first in any objective.
@@ -50,7 +51,8 @@ def rnd(
         hidden, agent: the layers of both networks, or an agent without memory in their place.
         outputs: the width of what is predicted.
         normalize_obs: standardise the observations by their running moments, and clip them at ±5.
-        learning_rate, updates: the predictor takes this many steps of Adam on each batch.
+        learning_rate, updates: the predictor takes this many steps of Adam on each batch. An
+            on-policy learner has few batches, and may need several.
     """
     see = agents.chain(
         agents.encode(env.observation_space), *[agents.normalizer(5)] * normalize_obs
@@ -71,6 +73,8 @@ def rnd(
     def apply(
         state: DistillationState, batch: Batch, nets: Networks, key: Array
     ) -> tuple[DistillationState, Transformed]:
+        if "member" in batch:
+            raise UsageError("rnd needs each step's observation, which es does not keep.")
         live = batch["live"]
         history = History(
             {"obs": batch["next_obs"]}, batch["first"], derive_array(key, live.shape), ()

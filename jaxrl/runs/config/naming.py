@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxrl import envs, learners, objectives
-from jaxrl.core import Env
+from jaxrl import agents, envs, learners, objectives
+from jaxrl.core import Agent, Env
 from jaxrl.core.settings import alternatives, coerce_arguments
 from jaxrl.envs.registry import import_object
 from jaxrl.errors import UsageError, unknown_name
@@ -58,6 +58,8 @@ def build(
             )
         return name
     factory = factory_of(config, setting, known)
+    if kind is Agent and _derives_from(factory, "flax.nnx."):
+        return agents.from_flax(functools.partial(factory, **arguments) if arguments else factory)
     owner = str(name) if name in known else f"{setting}={name_of(name)}"
     signature = inspect.signature(factory)
     wanted = signature.parameters.get("env")
@@ -65,6 +67,8 @@ def build(
         arguments = {"env": env} | arguments
     coerce_arguments(owner, signature, {}, (), arguments)
     made = factory(**arguments)
+    if kind is Agent and _derives_from(type(made), "flax."):
+        made = agents.from_flax(made)
     return made if kind is None or made is None else require_result(owner, made, kind)
 
 
@@ -79,6 +83,11 @@ def factory_of(
         raise unknown_name(setting, name, [*known, "my.module:factory"])
     found = known.get(name) or import_object(name)
     return found if callable(found) else lambda: found
+
+
+def _derives_from(value: Any, package: str) -> bool:
+    """Whether this is a class with a base in that package, which need not be imported to tell."""
+    return any(base.__module__.startswith(package) for base in getattr(value, "__mro__", ()))
 
 
 def is_function(value: Any) -> bool:

@@ -43,8 +43,8 @@ def preset_for(learner: Any, env: Any, preset: Preset = True) -> Config:
     """Gymnasium's classic tasks share those of gymnax's copies."""
     known = _by_env(learner, preset) if learner in list(LEARNERS) else {}
     name = env.removeprefix("gymnasium/") if isinstance(env, str) else type(env).__name__
-    if isinstance(env, str) and name in known:
-        return known[name]
+    if isinstance(env, str) and (env in known or name in known):
+        return known.get(env) or known[name]
     if preset == "accelerator":
         offers = {each: ", ".join(_by_env(each, preset)) for each in LEARNERS}
         listed = "".join(f"\n  {each}: {envs}" for each, envs in offers.items() if envs)

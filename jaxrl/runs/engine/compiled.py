@@ -4,6 +4,7 @@ Numbers are arguments, so one compilation serves every seed, learning rate and c
 """
 
 import functools
+import itertools
 import math
 import time
 from collections.abc import Callable, Hashable, Sequence
@@ -15,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxrl.agents.choosing import used_arguments
 from jaxrl.core import Env, MetricSums, Policy, PyTree, Variables, metrics, trees
 from jaxrl.core.devices import tuning
 from jaxrl.core.devices.packing import Packed, unpacked
@@ -144,6 +146,17 @@ class CompiledProgram(Program):
         plan = self._ready(self._compiling_advance(self._calls(self.block)[0])).memory_analysis()
         held = plan.argument_size_in_bytes + plan.output_size_in_bytes - plan.alias_size_in_bytes
         return held + plan.temp_size_in_bytes
+
+    def settings_in_use(self) -> set[str]:
+        """The traced settings that an iteration depends on."""
+        args = self._traced_args(self.members[0])._replace(data=self._rebuild.data)
+
+        def iterate(settings: dict[str, Array], state: LearnerState) -> Any:
+            return self._iterate(args._replace(settings=settings), state)[0]
+
+        with tuning.using(self.form):
+            used = used_arguments(iterate, args.settings, self._typed.state)
+        return set(itertools.compress(sorted(args.settings), used))
 
     def _calls(self, iterations: int) -> list[int | None]:
         """The length of each call that makes up a chunk; None for one whose length is traced.

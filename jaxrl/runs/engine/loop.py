@@ -274,11 +274,16 @@ class Loop:
 
     def _finish_evaluation(self, is_logged: bool = False) -> None:
         if self._unevaluated is not None:
-            row = joined(self._unevaluated, self._evaluation_columns())
+            columns = self._evaluation_columns()
+            row = joined(self._unevaluated, columns)
             self._unevaluated = None
             self._write_rows()
             if not is_logged:
                 self._write_row(self.iteration, row)
+            self._evaluated(columns["eval_return"])
+
+    def _evaluated(self, scores: np.ndarray) -> None:
+        """For a subclass that acts on each member's return, once that is logged."""
 
     def _evaluation_columns(self) -> dict[str, np.ndarray]:
         """Evaluate, and keep the weights if they are the best so far."""

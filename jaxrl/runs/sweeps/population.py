@@ -4,6 +4,7 @@ The trials of one seed are a population, and train as one program. After each ev
 copy the whole state of one of the best (exploit), and then change its settings (explore).
 """
 
+import dataclasses
 import functools
 import json
 import math
@@ -109,7 +110,9 @@ class PopulationLoop(Loop):
         domains: Domains,
         options: SweepOptions,
     ) -> None:
-        super().__init__(program, members, store, session)
+        # A member's settings change, so the logs hold them as metrics and not in its label.
+        unlabelled = [dataclasses.replace(member, settings={}) for member in members]
+        super().__init__(program, unlabelled, store, session)
         self._names, count = list(domains), len(members)
         first = [member.settings for member in members]
         self.generations = [Generation(0, [None] * count, list(range(count)), first)]
@@ -129,10 +132,14 @@ class PopulationLoop(Loop):
         placed = self.layout.place(self.layout.stack(now))
         self.args = self.args._replace(settings=self.args.settings | placed)
 
-    def _evaluation_columns(self) -> dict[str, np.ndarray]:
-        columns, count = super()._evaluation_columns(), len(self.members)
-        scores, last = columns["eval_return"], self.generations[-1]
-        parents, settings = list(range(count)), last.settings
+    def _write_row(self, iteration: int, columns: dict[str, np.ndarray]) -> None:
+        now = self.generations[-1].settings
+        own = {f"setting/{name}": np.array([x[name] for x in now], float) for name in self._names}
+        super()._write_row(iteration, columns | own)
+
+    def _evaluated(self, scores: np.ndarray) -> None:
+        count = len(self.members)
+        parents, settings = list(range(count)), self.generations[-1].settings
         if self.iteration < self.last:
             given = self.layout.place(scores.astype(np.float32)), np.int32(self.members[0].seed)
             self.progress, traced, chosen = self._evolve(self.progress, self.args.settings, *given)
@@ -148,7 +155,6 @@ class PopulationLoop(Loop):
             self._diverged -= {x.index for n, x in enumerate(self.members) if not diverged_at[n]}
         noted = [None if math.isnan(x) else x for x in scores[:count].tolist()]
         self.generations.append(Generation(self.steps, noted, parents, settings))
-        return columns
 
     def _results(self) -> list[Config]:
         results = super()._results()

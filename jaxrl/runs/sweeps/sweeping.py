@@ -1,7 +1,6 @@
 """Start or continue a sweep: many members, in as few programs as their shapes allow."""
 
 import functools
-import itertools
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
@@ -45,7 +44,7 @@ from jaxrl.runs.storage.resuming import continuing
 from jaxrl.runs.sweeps import ranking
 from jaxrl.runs.sweeps.population import PopulationLoop
 from jaxrl.runs.sweeps.search import Search
-from jaxrl.runs.sweeps.tracing import traceable
+from jaxrl.runs.sweeps.tracing import require_changeable, traceable
 
 _GENERATIONS = 10
 _OUTCOME = ("budget", "results", "train_seconds", "compile_seconds")
@@ -151,20 +150,12 @@ class _Sweeper:
         self.steps = round(count * np.mean(budgets[len(extremes) :]))
         self._also_traced = traceable(examples)
         if self.evolves:
-            self._require_traced(examples)
+            require_changeable(examples[0], self._also_traced)
             usual = math.ceil(budgets[0] / _GENERATIONS)
             self.config |= {"eval_every": config.options.eval_every or usual}
         if not is_resumed:
             for member in {self._shape(member): member for member in examples}.values():
                 program_for([member], Layout(), self._also_traced).initial_weights()
-
-    def _require_traced(self, examples: list[Member]) -> None:
-        for name, member in itertools.product(self.search.domains, examples):
-            if name not in traced_settings(member.config, self._also_traced):
-                raise UsageError(
-                    f"search=pbt changes settings during training, which {name} does not allow. "
-                    "It varies the learner's floats, and no shape, count or setting of the env."
-                )
 
     def _shape(self, member: Member) -> Hashable:
         """Members with the same shape can share a program."""
@@ -216,8 +207,9 @@ class _Sweeper:
         self._groups.setdefault(shape, []).extend(members)
         program_on = functools.cache(functools.partial(self._program, shape))
         by_index = {member.index: member for member in members}
-        if not any(batch["members"][0] in by_index for batch in self.plan.batches):
-            indices, width = list(by_index), self._width(program_on, len(members))
+        planned = {index for batch in self.plan.batches for index in batch["members"]}
+        if indices := [index for index in by_index if index not in planned]:
+            width = self._width(program_on, len(indices))
             parts = (indices[first : first + width] for first in range(0, len(indices), width))
             self.plan.batches += [{"members": part, "width": width} for part in parts]
             self.plan.write()

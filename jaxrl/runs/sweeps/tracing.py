@@ -1,12 +1,13 @@
-"""Which swept floats of a user's own factories can share one compiled program."""
+"""Which swept settings can be arguments of one compiled program."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from jaxrl.core.settings import admits
-from jaxrl.errors import logger
+from jaxrl.errors import UsageError, logger
+from jaxrl.runs.engine.compiled import CompiledProgram
 from jaxrl.runs.engine.layout import Layout
-from jaxrl.runs.kinds.standard.build import annotations, program_for
+from jaxrl.runs.kinds.standard.build import annotations, program_for, traced_settings
 from jaxrl.runs.logs.member import Member
 
 
@@ -25,6 +26,22 @@ def traceable(examples: Sequence[Member]) -> tuple[str, ...]:
             reason = str(error).splitlines()[0]
             logger.warning("%s cannot be traced, so each value is compiled: %s", name, reason)
     return tuple(name for name in floats if not refusals[name])
+
+
+def require_changeable(member: Member, also_traced: Sequence[str]) -> None:
+    """Refuse a swept setting that a population could not change in the course of training."""
+    traced = traced_settings(member.config, also_traced)
+    for name in member.settings.keys() - traced.keys():
+        raise UsageError(
+            f"search=pbt changes settings during training, which {name} does not allow. "
+            "It varies the learner's floats, and no shape, count or setting of the env."
+        )
+    program = program_for([member], Layout(), also_traced)
+    assert isinstance(program, CompiledProgram)
+    for name in member.settings.keys() - program.settings_in_use():
+        raise UsageError(
+            f"search=pbt cannot change {name}: it is read only when training starts, or not at all."
+        )
 
 
 def _is_own_float(name: str, examples: Sequence[Member]) -> bool:

@@ -9,8 +9,10 @@ import pytest
 
 import jaxrl
 from jaxrl.runs.catalogue import defaults
+from jaxrl.runs.kinds.standard.build import make_learner
 from jaxrl.runs.kinds.standard.settings import resolve
 from jaxrl.runs.requests import gather
+from jaxrl.runs.sweeps import sweeping
 from tests.runs import own
 from tests.runs.small import AtStep, assert_same_run, crash
 
@@ -103,3 +105,43 @@ def test_a_mistake_is_named_before_anything_compiles(message, learner, settings,
     with pytest.raises(jaxrl.UsageError, match=message):
         jaxrl.run(learner, BANDIT, out=tmp_path / "run", **settings)
     assert not (tmp_path / "run" / "config.yaml").exists()
+
+
+@pytest.mark.slow
+def test_a_sweep_that_planned_each_value_by_itself_goes_on(tmp_path, monkeypatch):
+    """As release 0.1.0 did for a factory's floats."""
+    sweep = functools.partial(jaxrl.sweep, own.algo, BANDIT, {"weight": [0, 5, 9]}, out=tmp_path)
+    with monkeypatch.context() as patch, pytest.raises(MemoryError):  # noqa: PT012
+        patch.setattr(sweeping, "traceable", lambda examples: ())
+        sweep(callbacks=[AtStep(768, crash)], **QUIET)
+    assert [x["eval_return"] for x in sweep(**QUIET).summary["members"]] == [1, 0, 0]
+
+
+@pytest.mark.slow
+def test_a_learner_without_steps_of_its_own_takes_stages_and_sequences(tmp_path):
+    sizes = own.SIZES | {"hidden": [4], "progress": False, "eval_episodes": 2}
+    small = functools.partial(own.forwarding, steps=64)
+    stages = {"a": {"seed": 1}, "b": {"seed": 2}}
+    for _ in range(2):
+        assert (
+            jaxrl.run(small, BANDIT, stages=stages, out=tmp_path / "a", **sizes).summary["steps"]
+            == 64
+        )
+    run = jaxrl.run(
+        small,
+        sequence=[BANDIT] * 2,
+        method="packnet",
+        out=tmp_path / "b",
+        shared_torso=True,
+        **sizes,
+    )
+    assert np.shape(run.summary["scores"]) == (2, 2)
+
+
+@pytest.mark.parametrize("name", ["Linen", "Nnx"])
+def test_an_agent_may_be_named_by_a_flax_class(name):
+    config = resolve(
+        gather("ppo", "CartPole-v1", {"agent": f"tests.runs.own:{name}", "agent.width": 3})
+    )
+    state = jax.eval_shape(make_learner(config, jaxrl.make("CartPole-v1")).init, jax.random.key(0))
+    assert (4, 3) in [x.shape for x in jax.tree.leaves(state.networks["actor"].variables.params)]

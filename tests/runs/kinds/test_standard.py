@@ -121,7 +121,9 @@ def test_another_objective_drops_the_old_ones_settings(tmp_path):
 def test_every_preset_fits_its_learner():
     for preset in catalogue()["presets"]:
         config = resolve(gather(*preset.split(), {}))
-        stand_in = "Pendulum-v1" if "brax" in preset else config["env"]  # quicker to build
+        stand_in = (
+            "Pendulum-v1" if "brax" in preset or "-v4" in preset else config["env"]
+        )  # quicker to build
         assert build.make_learner(config, jaxrl.make(stand_in)).steps == config["steps"]
 
 

@@ -3,11 +3,13 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 import jaxrl
 from jaxrl.runs.config.options import SweepOptions
 from jaxrl.runs.storage.lineage import Generation, ancestry
+from jaxrl.runs.storage.metrics_file import read_metrics
 from jaxrl.runs.sweeps.population import choose_parents, explore
 from jaxrl.runs.sweeps.search import Interval
 from tests.probes import close
@@ -85,6 +87,12 @@ def test_a_population_copies_resumes_exactly_and_is_drawn(tmp_path):
     ]
     assert second["scores"][worst] > np.median(first["scores"])
 
+    logged = [
+        row for row in read_metrics(whole.folder / "metrics.csv") if row["member"] == str(worst)
+    ]
+    rates = [float(row["setting/learning_rate"]) for row in logged[1:3]]
+    assert rates == [each["settings"][worst]["learning_rate"] for each in (start, first)]
+
     top = whole.summary["members"][whole.summary["ranking"][0]["best_member"]]
     assert [x["steps"] for x in top["schedule"]] == [0, 256, 512, 768, 1024]
     assert top["schedule"][-1]["learning_rate"] == top["settings"]["learning_rate"]
@@ -107,3 +115,12 @@ def test_each_seed_is_a_population_of_its_own(tmp_path):
 def test_only_the_learners_floats_may_vary(over, tmp_path):
     with pytest.raises(jaxrl.UsageError, match=f"which {next(iter(over))} does not allow"):
         jaxrl.sweep("ppo", "tests.probes:Bandit", over, search="pbt", trials=4, out=tmp_path)
+
+
+def test_a_setting_that_only_starts_the_state_is_refused(tmp_path):
+    def held(rate=0.1):
+        return optax.inject_hyperparams(optax.sgd)(rate)
+
+    over, more = {"optimizer.rate": [0.1, 0.2]}, {"optimizer": held, "hidden": [], "out": tmp_path}
+    with pytest.raises(jaxrl.UsageError, match=r"cannot change optimizer\.rate"):
+        jaxrl.sweep("a2c", "tests.probes:Aim", over, search="pbt", trials=4, **more)

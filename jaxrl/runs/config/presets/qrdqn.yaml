@@ -1,9 +1,10 @@
 CartPole-v1:
-  steps: 150000
+  steps: 200000
   num_envs: 8
   updates_per_step: 0.125
-  buffer_size: 150000
+  buffer_size: 200000
   learning_rate: 2e-3
   anneal_to: 0.05
   n_steps: 5
   dueling: true
+  quantiles: 16

@@ -1,5 +1,5 @@
 Pendulum-v1:
-  steps: 15000
+  steps: 12000
   learning_rate: 2e-3
   anneal_to: 0.2
   gamma: 0.98

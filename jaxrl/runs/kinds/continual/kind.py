@@ -113,7 +113,8 @@ class TaskPlan(StagePlan):
         task, share = self._stages[stage]
         asked = self._request(task)
         if share < 1:
-            asked.append({"steps": part(coerce("steps", resolve(asked)["steps"], Count), share)})
+            whole = make_learner(resolve(asked), self.tasks.envs[task]).steps
+            asked.append({"steps": part(whole, share)})
         if done is None:
             return asked
         folders = [run.folder for run in done.values()]
@@ -173,8 +174,8 @@ class TaskPlan(StagePlan):
                 f"baseline={path} must be a finished run with method=scratch, of the same tasks "
                 "and scored in the same way."
             )
-        steps = [resolve(self._request(task))["steps"] for task in range(len(theirs))]
-        if steps != [x["steps"] for x in theirs]:
+        steps = [resolve(self._request(task)).get("steps") for task in range(len(theirs))]
+        if steps != [x.get("steps") for x in theirs]:
             logger.warning(
                 "baseline=%s trained for other steps, so forward_transfer will be unfair.", path
             )

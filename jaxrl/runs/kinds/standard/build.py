@@ -74,7 +74,6 @@ AGENT_SETTINGS = ("agent", "critic")
 _AGENT_SHAPE: dict[str, tuple[Any, Any]] = {  # for a learner that has no such setting
     "hidden": ((64, 64), Widths),
     "activation": ("tanh", Activation),
-    "layer_norm": (False, bool),
 }
 _KINDS: dict[str, Any] = {
     **dict.fromkeys(AGENT_SETTINGS, Agent),
@@ -110,7 +109,8 @@ def make_learner(config: Config, env: Env, data: Dataset | None = None) -> Learn
 
     def shaped(agent: Callable[..., Agent]) -> Callable[..., Agent]:
         shape = [coerce(n, given.get(n, usual), kind) for n, (usual, kind) in _AGENT_SHAPE.items()]
-        return functools.partial(agent, *shape)
+        norm = [coerce("layer_norm", given["layer_norm"], bool)] if "layer_norm" in given else []
+        return functools.partial(agent, *shape, *norm)
 
     def built(name: str, env: Env) -> Any:
         known = _KNOWN.get(name, {})
@@ -119,7 +119,7 @@ def make_learner(config: Config, env: Env, data: Dataset | None = None) -> Learn
         return naming.build(config, name, known, env, _KINDS[name])
 
     if _names_an_agent("agent", settings.get("agent")):
-        settings = {k: v for k, v in settings.items() if k not in _AGENT_SHAPE}
+        settings = {k: v for k, v in settings.items() if k not in (*_AGENT_SHAPE, "layer_norm")}
 
     def recipe(env: Env) -> Learner:
         objects = {name: built(name, env) for name in _object_settings(algorithm, config)}
