@@ -1,12 +1,15 @@
 """What makes training differentiable from outside, as a meta-gradient needs.
 
 A program is first written for speed and for the gradient of its own losses. The functions here
-give it another form when it is differentiated as a whole, and cost nothing otherwise.
+give it another form when it is differentiated as a whole, and change no kernel otherwise.
 """
 
+import contextlib
+import contextvars
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, TypeVar
 
 import jax
@@ -19,6 +22,8 @@ from jax.interpreters import ad, batching, mlir
 from jaxrl.errors import UsageError
 
 Result = TypeVar("Result")
+
+_may_differentiate = contextvars.ContextVar("may_differentiate", default=True)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -38,6 +43,16 @@ class Staged:
         return dataclasses.replace(self, jaxpr=_exact(self.jaxpr))
 
 
+@contextlib.contextmanager
+def never_differentiated() -> Iterator[None]:
+    """For a program that is compiled as it is. With one form, it is traced a little sooner."""
+    token = _may_differentiate.set(False)
+    try:
+        yield
+    finally:
+        _may_differentiate.reset(token)
+
+
 def in_two_forms(
     function: Callable[..., Any],
     example: tuple[Any, ...],
@@ -50,6 +65,8 @@ def in_two_forms(
     Both must give the same values, and close over no array. `function` may close over any, and
     both get it as a `Staged` function of arguments like those of the `example`.
     """
+    if not _may_differentiate.get():
+        return quick(function, *args)
     traced, shapes = jax.make_jaxpr(function, return_shape=True)(*example)
     staged = functools.partial(Staged, traced.jaxpr, result=jax.tree.structure(shapes))
 
@@ -72,7 +89,7 @@ def exactly_differentiable(function: Callable[..., Result], *args: Any) -> Resul
     """
     if not _is_transformed():
         return function(*args)
-    return in_two_forms(function, args, Staged.__call__, lambda f, *xs: f.exact()(*xs), *args)
+    return in_two_forms(function, args, operator.call, lambda f, *xs: f.exact()(*xs), *args)
 
 
 def sparse_jvp(function: Callable[..., Any], primals: Any, tangents: Any) -> tuple[Any, Any]:

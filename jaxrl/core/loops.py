@@ -59,7 +59,7 @@ def repeat(
         state, sums = step(jnp.int32(index), carry.unpack())
         return carry.holding(state), metrics.add(totals, totals.holding(sums))
 
-    def of_traced_length(body: Staged, start: PyTree, due: Array) -> PyTree:
+    def of_traced_length(body: Callable[..., PyTree], start: PyTree, due: Array) -> PyTree:
         return jax.lax.fori_loop(first, due * last, body, start)
 
     def in_a_branch(body: Staged, start: PyTree, due: Array) -> PyTree:  # for reverse mode

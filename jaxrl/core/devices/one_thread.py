@@ -7,6 +7,7 @@ A large kernel still splits itself over the threads. If XLA changes, only speed 
 """
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -14,7 +15,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.core.derivatives import Staged, in_two_forms
+from jaxrl.core.derivatives import in_two_forms
 from jaxrl.core.devices import tuning
 
 State = TypeVar("State")
@@ -29,7 +30,7 @@ def on_one_thread(function: Callable[[State], State], state: State) -> State:
     """`function(state)`, with its kernels run one after another if the form asks for that."""
     if not tuning.form().one_thread:
         return function(state)
-    return in_two_forms(function, (state,), _without_helpers, Staged.__call__, state)
+    return in_two_forms(function, (state,), _without_helpers, operator.call, state)
 
 
 def _without_helpers(function: Callable[[State], State], state: State) -> State:

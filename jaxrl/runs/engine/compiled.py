@@ -18,6 +18,7 @@ from jax import Array
 
 from jaxrl.agents.choosing import used_arguments
 from jaxrl.core import Env, MetricSums, Policy, PyTree, Variables, metrics, trees
+from jaxrl.core.derivatives import never_differentiated
 from jaxrl.core.devices import tuning
 from jaxrl.core.devices.packing import Packed, unpacked
 from jaxrl.core.keys import with_keys, without_keys
@@ -94,7 +95,7 @@ class CompiledProgram(Program):
         self._iterate = jax.jit(lambda args, state: self._learner(args).iterate(state))
         self._init = jax.jit(lambda n, given: self._learner(n).init(jax.random.key(n.seed), given))
         example = self._traced_args(members[0])._replace(data=self._rebuild.data)
-        with tuning.using(self.form):
+        with tuning.using(self.form), never_differentiated():
             state = jax.eval_shape(self._init, example, {})
             sums = jax.eval_shape(self._iterate, example, state)[1]
         self._typed = Progress(state, jax.eval_shape(metrics.packed, sums), state.clock)
@@ -154,7 +155,7 @@ class CompiledProgram(Program):
         def iterate(settings: dict[str, Array], state: LearnerState) -> Any:
             return self._iterate(args._replace(settings=settings), state)[0]
 
-        with tuning.using(self.form):
+        with tuning.using(self.form), never_differentiated():
             used = used_arguments(iterate, args.settings, self._typed.state)
         return set(itertools.compress(sorted(args.settings), used))
 
@@ -202,7 +203,7 @@ class CompiledProgram(Program):
                 out_shardings=self.layout.shardings(out_axes),
                 donate_argnums=donate,
             )
-            with tuning.using(self.form):
+            with tuning.using(self.form), never_differentiated():
                 self._compiled[name] = compile_in_background(jitted.lower(*arguments), runs_once)
             self.compile_seconds += time.perf_counter() - began
         return self._compiled[name]
