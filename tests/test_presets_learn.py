@@ -90,7 +90,7 @@ def test_random_network_distillation_solves_a_deep_sea_that_ppo_does_not():
         train = jax.jit(learner.train)
         policies = [learner.policy(train(jax.random.key(seed))[0]) for seed in range(5)]
         returns = [jaxrl.evaluate(env, x, jax.random.key(0), 1).returns.item() for x in policies]
-        print(returns)
+        print([round(x, 2) for x in returns])
         return sum(x > 0.9 for x in returns)
 
     plain = jaxrl.ppo(env, steps=300_000)

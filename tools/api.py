@@ -30,7 +30,7 @@ Snapshot = dict[str, str]
 
 # The methods and properties that users call or override. The others serve jaxrl's own modules.
 _MEMBERS = {
-    "Agent": "init step replay adapt",
+    "Agent": "init step replay adapt adapts_in_training",
     "Assessment": "summary",
     "Batch": "of discount done counted keeping map columns",
     "Box": "is_bounded",
@@ -43,7 +43,8 @@ _MEMBERS = {
     "Distribution": "sample mode log_prob entropy to_action",
     "Env": "reset step replace",
     "Goal": "initial_memory can_succeed judge",
-    "Learner": "init collect update step train policy across close iterations steps_per_iteration",
+    "Learner": "init collect update step train policy with_network with_parts across close "
+    "iterations steps_per_iteration",
     "Member": "seed label",
     "Method": "check env learner measure remember network size",
     "Metric": "render",

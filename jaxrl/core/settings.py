@@ -15,7 +15,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxrl.core.derivatives import refusing_derivative
+from jaxrl.core.discontinuities import refusing_derivative
 from jaxrl.errors import UsageError, unknown_name
 
 P = ParamSpec("P")

@@ -28,7 +28,7 @@ from jaxrl.language.models.model import Lora, configured, model_of
 from jaxrl.language.models.next_token import Sampling
 from jaxrl.language.models.sampling import Temperature, TopP, stop_tokens
 from jaxrl.language.sources import Examples, Rollouts, Source, TaskSet, as_sets
-from jaxrl.learners.optimization import Network
+from jaxrl.learners.networks import Network
 from jaxrl.learners.recipes import defaults
 from jaxrl.objectives.policy.supervised import Share
 

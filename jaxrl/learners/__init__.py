@@ -2,7 +2,7 @@
 
 from jaxrl.data.replay import Prioritized
 from jaxrl.learners.learner import Learner
-from jaxrl.learners.optimization import Network
+from jaxrl.learners.networks import Network
 from jaxrl.learners.recipes.a2c import a2c, reinforce
 from jaxrl.learners.recipes.bc import bc, dt
 from jaxrl.learners.recipes.distributional import c51, iqn, qrdqn

@@ -26,14 +26,8 @@ from jaxrl.core.trajectory import RESERVED, logged
 from jaxrl.core.trees import strongly_typed, zeros_like
 from jaxrl.errors import UsageError, unknown_name
 from jaxrl.learners.drivers import CompiledDriver, HostDriver
-from jaxrl.learners.optimization import (
-    Minibatch,
-    Network,
-    bind,
-    descend,
-    init_networks,
-    require_torsos,
-)
+from jaxrl.learners.networks import Network, bind, init_networks, require_torsos
+from jaxrl.learners.optimization import Minibatch, descend
 from jaxrl.learners.state import LearnerState, NetworkStates
 from jaxrl.objectives import Batch, Objective, Term, Transform, chain
 

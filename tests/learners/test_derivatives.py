@@ -55,7 +55,6 @@ def assert_both_modes_match(score, settings):
     expected = differences(score, settings)
     for mode in (jax.grad, jax.jacfwd):
         found = jax.jit(mode(score))(settings)
-        print(mode.__name__, {x: (float(found[x]), float(expected[x])) for x in settings})
         for name in settings:
             assert expected[name] != 0
             np.testing.assert_allclose(found[name], expected[name], rtol=0.05, err_msg=name)

@@ -11,8 +11,8 @@ from jax import Array
 
 from jaxrl.core import loops, metrics, trees
 from jaxrl.core.agent import Agent, Variables
-from jaxrl.core.derivatives import without_derivative
 from jaxrl.core.devices import tuning
+from jaxrl.core.discontinuities import without_derivative
 from jaxrl.core.env import Env, Step, reset_env, step_env
 from jaxrl.core.keys import as_key
 from jaxrl.core.loops import any_in_batch

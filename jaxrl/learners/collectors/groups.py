@@ -14,7 +14,7 @@ from jaxrl.errors import UsageError
 from jaxrl.learners.collectors.scan import EnvCollector
 from jaxrl.learners.collectors.simulator import refuse_simulator
 from jaxrl.learners.learner import Learner
-from jaxrl.learners.optimization import bind
+from jaxrl.learners.networks import bind
 from jaxrl.learners.state import LearnerState, initial_carries
 from jaxrl.objectives import Batch, Objective
 from jaxrl.objectives.episodes import scores

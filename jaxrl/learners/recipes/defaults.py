@@ -19,7 +19,7 @@ from jaxrl.core.settings import Scalar
 from jaxrl.core.spaces import Box, Discrete
 from jaxrl.data.replay import Prioritized
 from jaxrl.errors import UsageError
-from jaxrl.learners.optimization import Network
+from jaxrl.learners.networks import Network
 
 AGENT_SHORTHANDS = ("hidden", "activation")
 OPTIMIZER_SHORTHANDS = ("learning_rate", "max_grad_norm", "anneal_to", "anneal_steps")

@@ -16,7 +16,7 @@ from jaxrl.core.settings import (
     Whole,
     checked,
 )
-from jaxrl.learners.optimization import Network
+from jaxrl.learners.networks import Network
 from jaxrl.learners.recipes import defaults
 from jaxrl.learners.rules.off_policy import BufferSize, OffPolicy, UpdateRate, iteration_sizes
 

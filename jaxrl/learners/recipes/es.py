@@ -10,7 +10,7 @@ from jaxrl.agents.dense import Activation, Widths
 from jaxrl.core import Agent, Env
 from jaxrl.core.settings import Count, Fraction, NonNegative, Positive, Range, checked
 from jaxrl.errors import UsageError
-from jaxrl.learners.optimization import Network
+from jaxrl.learners.networks import Network
 from jaxrl.learners.recipes import defaults
 from jaxrl.learners.rules.population import Population
 

@@ -9,7 +9,7 @@ from jaxrl.core import Agent, Env
 from jaxrl.core.settings import Count, Fraction, NonNegative, Positive, Whole, checked
 from jaxrl.core.spaces import Box, Discrete
 from jaxrl.errors import UsageError
-from jaxrl.learners.optimization import Network
+from jaxrl.learners.networks import Network
 from jaxrl.learners.recipes import defaults
 from jaxrl.learners.rules.offline import Data, Offline, loaded
 

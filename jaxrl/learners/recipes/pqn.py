@@ -15,7 +15,7 @@ from jaxrl.core.settings import (
     Threshold,
     checked,
 )
-from jaxrl.learners.optimization import Network
+from jaxrl.learners.networks import Network
 from jaxrl.learners.recipes import defaults
 from jaxrl.learners.rules.on_policy import OnPolicy
 

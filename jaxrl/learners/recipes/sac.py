@@ -22,7 +22,7 @@ from jaxrl.core.settings import (
 )
 from jaxrl.core.spaces import Box, Discrete
 from jaxrl.errors import UsageError
-from jaxrl.learners.optimization import Network
+from jaxrl.learners.networks import Network
 from jaxrl.learners.recipes import defaults
 from jaxrl.learners.rules.off_policy import BufferSize, OffPolicy, UpdateRate, iteration_sizes
 

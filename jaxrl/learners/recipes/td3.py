@@ -17,7 +17,7 @@ from jaxrl.core.settings import (
 )
 from jaxrl.core.spaces import Box
 from jaxrl.errors import UsageError
-from jaxrl.learners.optimization import Network
+from jaxrl.learners.networks import Network
 from jaxrl.learners.recipes import defaults
 from jaxrl.learners.rules.off_policy import BufferSize, OffPolicy, UpdateRate, iteration_sizes
 

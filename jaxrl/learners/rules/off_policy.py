@@ -19,7 +19,7 @@ from jaxrl.data.replay import Priorities, Prioritized, Replay
 from jaxrl.errors import UsageError
 from jaxrl.learners.collectors.simulator import continuing_episodes
 from jaxrl.learners.learner import Collector, Learner, UpdateRule
-from jaxrl.learners.optimization import adapt_stats, bind
+from jaxrl.learners.networks import adapt_stats, bind
 from jaxrl.learners.state import LearnerState, NetworkStates, initial_carries, is_recurrent
 from jaxrl.objectives import Batch
 

@@ -13,7 +13,7 @@ from jaxrl.data import Dataset, read
 from jaxrl.data.reading import Source
 from jaxrl.learners.collectors.dataset import Windows
 from jaxrl.learners.learner import Collector, Learner, UpdateRule
-from jaxrl.learners.optimization import adapt_stats, bind
+from jaxrl.learners.networks import adapt_stats, bind
 from jaxrl.learners.state import LearnerState, initial_carries
 from jaxrl.objectives import Batch
 

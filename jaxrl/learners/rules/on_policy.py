@@ -13,7 +13,7 @@ from jaxrl.core.settings import require_divisible
 from jaxrl.learners.collectors.groups import Groups
 from jaxrl.learners.collectors.simulator import continuing_episodes
 from jaxrl.learners.learner import Collector, Learner, UpdateRule
-from jaxrl.learners.optimization import adapt_stats, bind
+from jaxrl.learners.networks import adapt_stats, bind
 from jaxrl.learners.rules.shuffle import permutation
 from jaxrl.learners.state import LearnerState, NetworkStates, initial_carries, is_recurrent
 from jaxrl.objectives import Batch

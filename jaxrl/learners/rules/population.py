@@ -14,7 +14,7 @@ from jaxrl.core.stepping import curriculum
 from jaxrl.core.stepping.rollout import rollout_groups
 from jaxrl.learners.collectors.population import Perturbations
 from jaxrl.learners.learner import Collector, Learner, UpdateRule
-from jaxrl.learners.optimization import adapt_stats, bind
+from jaxrl.learners.networks import adapt_stats, bind
 from jaxrl.learners.state import LearnerState, NetworkStates
 from jaxrl.objectives import Batch
 

@@ -21,7 +21,7 @@ from jaxrl.core.settings import Count, coerce
 from jaxrl.core.stepping import simulator
 from jaxrl.errors import UsageError, best_effort, logger, unknown_name
 from jaxrl.learners import Learner
-from jaxrl.learners.optimization import init_networks
+from jaxrl.learners.networks import init_networks
 from jaxrl.runs.config import naming
 from jaxrl.runs.config.fingerprint import differ
 from jaxrl.runs.config.naming import make_env

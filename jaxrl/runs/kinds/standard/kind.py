@@ -21,12 +21,8 @@ from jaxrl.runs.engine.layout import Layout
 from jaxrl.runs.engine.program import Program
 from jaxrl.runs.kinds.kind import Loaded, RunKind, Saved
 from jaxrl.runs.kinds.registry import LEARNER_NAMES
-from jaxrl.runs.kinds.standard.build import (
-    AGENTS,
-    make_learner,
-    program_for,
-    with_chosen_num_envs,
-)
+from jaxrl.runs.kinds.standard.build import make_learner, program_for, with_chosen_num_envs
+from jaxrl.runs.kinds.standard.named_agents import AGENTS
 from jaxrl.runs.kinds.standard.settings import resolve, with_env_defaults, with_masks_as_trained
 from jaxrl.runs.logs.member import Member
 from jaxrl.runs.storage import folder
@@ -98,7 +94,7 @@ class EnvRuns(RunKind):
 
 
 def _unneeded(config: Config) -> set[str]:
-    """A user's actor may depend on any setting, so only those that are lost are left out."""
+    """The settings that a policy loads without. A user's actor may depend on any of them."""
     names = config.keys() & _TRAINING_ONLY
     if recipe_of(config["learner"]).is_built_in:
         return names
