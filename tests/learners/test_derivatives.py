@@ -135,6 +135,7 @@ def test_a_threshold_has_no_derivative(name, setting, mode, key):
         jax.eval_shape(mode(score), 0.2)
 
 
+@pytest.mark.slow
 def test_the_return_of_discrete_actions_never_has_a_derivative_of_zero(key):
     def trained(rate):
         learner = jaxrl.a2c(Bandit(), learning_rate=rate, agent=agents.chain(), steps=512)

@@ -11,7 +11,7 @@ from flax import nnx
 import jaxrl
 from jaxrl import agents, learners, objectives as obj, spaces
 from jaxrl.core.devices import tuning
-from tests.probes import Aim, Bandit, Recall, TwoStates, close, writes_of
+from tests.probes import Aim, Bandit, Recall, TwoStates, close, quick_only, writes_of
 
 TINY = {"num_envs": 4, "rollout_length": 4, "hidden": (4,)}
 ONLY_LOGITS = agents.linear((3,), "logits")
@@ -69,6 +69,7 @@ def test_the_value_loss_alone_moves_a_shared_torso_but_not_the_policys_head(key)
     assert moved["actor"]["2_logits"]["kernel"] == 0
 
 
+@pytest.mark.slow
 def test_a_torso_with_a_value_head_of_its_own_is_the_critic(key):
     both = agents.chain(agents.linear((2,), "logits"), agents.linear((), "value"))
     objective = obj.chain(obj.gae(), obj.value_loss())
@@ -77,7 +78,7 @@ def test_a_torso_with_a_value_head_of_its_own_is_the_critic(key):
     assert moved["actor"]["2_dense"]["kernel"] > 0 == moved["critic"]["0_dense"]["kernel"]
 
 
-@pytest.mark.parametrize("name", ["sac", "td3", "tqc", "crossq"])
+@pytest.mark.parametrize("name", quick_only(["sac", "td3", "tqc", "crossq"], "tqc"))
 def test_critics_of_actions_start_from_a_shared_torso(name, key):
     learner = getattr(jaxrl, name)(Aim(), agent=agents.mlp((5,)), shared_torso=True)
     params = jax.eval_shape(learner.train, key)[0].networks["critic"].variables.params

@@ -34,6 +34,7 @@ def test_it_trains_resumes_loads_plots_and_exports(tmp_path):
     assert jaxrl.runs.export(jaxrl.make(BANDIT), policy, tmp_path, ["stablehlo"])[0].stat().st_size
 
 
+@pytest.mark.slow
 def test_a_function_without_a_module_is_stored_by_name_and_asked_for_again(tmp_path):
     def local(env, *, steps):
         return own.algo(env, steps=steps)

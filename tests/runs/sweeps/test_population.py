@@ -117,6 +117,7 @@ def test_only_the_learners_floats_may_vary(over, tmp_path):
         jaxrl.sweep("ppo", "tests.probes:Bandit", over, search="pbt", trials=4, out=tmp_path)
 
 
+@pytest.mark.slow
 def test_a_setting_that_only_starts_the_state_is_refused(tmp_path):
     def held(rate=0.1):
         return optax.inject_hyperparams(optax.sgd)(rate)
