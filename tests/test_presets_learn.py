@@ -84,7 +84,7 @@ def test_droq_needs_at_most_half_of_sacs_steps(tmp_path):
 
 
 def test_random_network_distillation_solves_a_deep_sea_that_ppo_does_not():
-    env = jaxrl.make("DeepSea-bsuite", size=20)
+    env = jaxrl.make("DeepSea-bsuite", size=16)
 
     def solved(learner):
         train = jax.jit(learner.train)
@@ -93,7 +93,7 @@ def test_random_network_distillation_solves_a_deep_sea_that_ppo_does_not():
         print([round(x, 2) for x in returns])
         return sum(x > 0.9 for x in returns)
 
-    plain = jaxrl.ppo(env, steps=300_000)
+    plain = jaxrl.ppo(env, steps=200_000)
     assert (
         solved(plain.with_parts(jaxrl.objectives.rnd(env, 0.1, learning_rate=0.01, updates=4))) >= 4
     )

@@ -23,7 +23,7 @@ CASES = {
     "pqn": (CARTPOLE, FRESH | {"num_minibatches": 2}, {"q_lambda": 0.6}),
     "grpo": (
         CARTPOLE,
-        FRESH | {"group_size": 2, "rollout_length": 32, "num_envs": 8, "num_minibatches": 2},
+        FRESH | {"group_size": 4, "rollout_length": 32, "num_envs": 8, "num_minibatches": 2},
         {},
     ),
     "sac": (PENDULUM, REPLAY, {"tau": 0.3}),

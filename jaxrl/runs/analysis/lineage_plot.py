@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter
 
 from jaxrl.runs.config.settings import section
 from jaxrl.runs.storage import folder
@@ -34,7 +35,11 @@ def draw_lineage(figure: Figure, path: Path) -> None:
                 axes.plot([steps[0], *steps], [inherited, own, own], **style)
     top.set(ylabel="evaluation return")
     for axes, (name, domain) in zip(panels, domains.items(), strict=True):
-        axes.set(ylabel=name, yscale="log" if str(domain).startswith("log(") else "linear")
+        axes.set(ylabel=name)
+        if str(domain).startswith("log("):
+            axes.set(yscale="log")
+            axes.yaxis.set_major_formatter(LogFormatter())  # the usual one writes mathtext
+            axes.yaxis.set_minor_formatter(LogFormatter())
     panels[-1].set(xlabel="steps")
     keys = [top.plot([], [], **style)[0] for style in (_BEST, _OTHERS)]
     labels = ["the best member and its ancestors", "the other members"]

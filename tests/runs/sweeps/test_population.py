@@ -101,6 +101,7 @@ def test_a_population_copies_resumes_exactly_and_is_drawn(tmp_path):
     assert (whole.folder / "lineage.png").stat().st_size
     figure = jaxrl.runs.plot(whole.folder, kind="lineage")
     assert [axes.get_ylabel() for axes in figure.axes] == ["evaluation return", "learning_rate"]
+    assert not any("$" in label.get_text() for label in figure.axes[1].get_yticklabels())
 
 
 @pytest.mark.slow
