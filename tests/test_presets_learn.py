@@ -98,3 +98,12 @@ def test_random_network_distillation_solves_a_deep_sea_that_ppo_does_not():
         solved(plain.with_parts(jaxrl.objectives.rnd(env, 0.1, learning_rate=0.01, updates=4))) >= 4
     )
     assert solved(plain) <= 1
+
+
+def test_simba_learns_with_normalised_rewards(tmp_path):
+    networks = {"agent": "simba", "critic": {"name": "simba", "reads_action": True}, "hidden": [32]}
+    settings = networks | {"transform": "normalize_rewards", "steps": 8000, "progress": False}
+    runs = [
+        jaxrl.run("sac", "Pendulum-v1", seed=n, out=tmp_path / str(n), **settings) for n in range(3)
+    ]
+    assert statistics.median(run.summary["eval_return"] for run in runs) >= -180
