@@ -30,7 +30,8 @@ def on_one_thread(function: Callable[[State], State], state: State) -> State:
     """`function(state)`, with its kernels run one after another if the form asks for that."""
     if not tuning.form().one_thread:
         return function(state)
-    return in_two_forms(function, (state,), _without_helpers, operator.call, state)
+    plainly: Callable[..., State] = operator.call
+    return in_two_forms(function, (state,), _without_helpers, plainly, state)
 
 
 def _without_helpers(function: Callable[[State], State], state: State) -> State:
