@@ -30,8 +30,9 @@ def on_one_thread(function: Callable[[State], State], state: State) -> State:
     """`function(state)`, with its kernels run one after another if the form asks for that."""
     if not tuning.form().one_thread:
         return function(state)
+    quickly: Callable[..., State] = _without_helpers
     plainly: Callable[..., State] = operator.call
-    return in_two_forms(function, (state,), _without_helpers, plainly, state)
+    return in_two_forms(function, (state,), quickly, plainly, state)
 
 
 def _without_helpers(function: Callable[[State], State], state: State) -> State:
