@@ -12,7 +12,8 @@ from . import (
     teaching as teaching,
 )
 from .core.agent import Agent as Agent
-from .core.env import Env as Env, Step as Step, Wrapper as Wrapper
+from .core.env import AgentGroup as AgentGroup, Env as Env, Step as Step, Wrapper as Wrapper
+from .core.multi_agent import MultiAgentEnv as MultiAgentEnv
 from .core.policy import Policy as Policy
 from .core.stepping.check import check_env as check_env
 from .core.stepping.evaluation import (
@@ -22,7 +23,9 @@ from .core.stepping.evaluation import (
 )
 from .core.trajectory import Trajectory as Trajectory
 from .envs import (
+    from_brax as from_brax,
     from_gymnasium as from_gymnasium,
+    from_gymnax as from_gymnax,
     make as make,
     to_gymnasium as to_gymnasium,
     to_gymnax as to_gymnax,
@@ -39,8 +42,10 @@ from .learners import (
     dt as dt,
     es as es,
     grpo as grpo,
+    ippo as ippo,
     iql as iql,
     iqn as iqn,
+    mappo as mappo,
     ppo as ppo,
     pqn as pqn,
     qrdqn as qrdqn,

@@ -16,6 +16,7 @@ from jaxrl.agents.normalizer import normalizer
 from jaxrl.agents.regularizers import batch_norm, dropout, layer_norm
 from jaxrl.agents.return_heads import categorical_q_head, implicit_quantile_head, quantile_head
 from jaxrl.agents.return_to_go import requesting, return_to_go
+from jaxrl.agents.set_attention import set_attention
 from jaxrl.agents.simba import simba
 from jaxrl.agents.transformer import transformer
 from jaxrl.agents.tunable import tunable
@@ -55,6 +56,7 @@ __all__ = [
     "residual",
     "return_to_go",
     "select",
+    "set_attention",
     "simba",
     "stateless",
     "transformer",

@@ -195,7 +195,8 @@ def policy_head(action_space: Space, *, squash: bool = False) -> Agent:
         return chain(layer, CategoricalHead(action_space))
     if not isinstance(action_space, Box):
         raise UsageError(
-            f"No policy fits the action space {action_space}. Use Discrete, MultiDiscrete or Box."
+            f"No policy fits the action space {action_space}. Use Discrete, MultiDiscrete or Box. "
+            "For several agents, use ippo, mappo or learners.independent."
         )
     size = math.prod(action_space.shape)
     centre, radius = centre_and_radius(action_space)

@@ -178,14 +178,14 @@ def plot(
 def render(
     folder: Path,
     overrides: Overrides = None,
-    out: Annotated[Path | None, typer.Option(help="By default episode.gif or .html there.")] = None,
+    out: Annotated[Path | None, typer.Option(help="By default episode.<format> there.")] = None,
     steps: Annotated[int, typer.Option(help="The most steps to show.")] = 500,
     fps: Annotated[float, typer.Option(min=0.1, max=50, help="A GIF's speed.")] = 25,
     seed: Seed = 0,
     best: Best = False,
     member: Member = None,
 ) -> None:
-    """Write one episode of a run's policy as a GIF, or as a web page for Brax.
+    """Write one episode of a run's policy as a GIF, a web page for Brax, or an SVG for Pgx.
 
     \b
     jaxrl render runs/a --out pole.gif
@@ -229,7 +229,7 @@ def _inside(folder: Path, member: int | None) -> Path:
 
 def list_names(
     name: Annotated[
-        str | None, typer.Argument(help="A learner, an env or objective=NAME, for its settings.")
+        str | None, typer.Argument(help="A learner, an env, objective=NAME, or SUITE/.")
     ] = None,
     json: Json = False,
 ) -> None:
@@ -238,15 +238,17 @@ def list_names(
     \b
     jaxrl list ppo
     jaxrl list cluster/deeprm
+    jaxrl list jumanji/
     """
     with working():
         from jaxrl.runs.catalogue import catalogue, defaults
         from jaxrl.runs.config.settings import show
 
-        found: dict[str, Any] = catalogue() if name is None else defaults(name)
+        are_names = name is None or name.endswith("/")
+        found: dict[str, Any] = catalogue(name) if are_names else defaults(str(name))
     if json:
         print_json(found)
-    elif name is None:
+    elif are_names:
         for kind, names in found.items():
             print(f"{kind}:", *(f"  {entry}" for entry in names), sep="\n")
     else:

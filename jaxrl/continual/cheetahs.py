@@ -10,7 +10,8 @@ from jax import Array
 from jaxrl.continual.tasks import Tasks
 from jaxrl.core import Step
 from jaxrl.core.settings import Positive, Scalar, checked
-from jaxrl.envs.brax_adapter import BraxEnv, BraxState
+from jaxrl.envs.suites.adapter import Timed
+from jaxrl.envs.suites.brax import BraxEnv
 
 _GRAVITY = 9.81
 _CHANGES: dict[str, dict[str, float]] = {
@@ -64,11 +65,11 @@ class Cheetah(BraxEnv):
     def _sensed(self, obs: Array) -> Array:
         return obs * jnp.where(np.arange(len(obs)) % 2, self.faulty_sensors, 1)
 
-    def reset(self, key: Array) -> tuple[BraxState, Array]:
+    def reset(self, key: Array) -> tuple[Timed, Array]:
         state, obs = super().reset(key)
         return state, self._sensed(obs)
 
-    def step(self, key: Array, state: BraxState, action: Array) -> tuple[BraxState, Step]:
+    def step(self, key: Array, state: Timed, action: Array) -> tuple[Timed, Step]:
         state, step = super().step(key, state, self.action_scale * action)
         return state, step._replace(obs=self._sensed(step.obs))
 

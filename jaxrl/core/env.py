@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from jaxrl.core import trees
 from jaxrl.core.agent import Agent
 from jaxrl.core.distributions import Categorical, MultiCategorical
-from jaxrl.core.spaces import Discrete, MultiDiscrete, Space
+from jaxrl.core.spaces import Dict, Discrete, MultiDiscrete, Space
 from jaxrl.core.struct import PyTree, Struct
 from jaxrl.errors import UsageError
 
@@ -41,6 +41,22 @@ class Step(NamedTuple):
     duration: Any = 1
 
 
+class AgentGroup(NamedTuple):
+    """Agents of a multi-agent env that see and act alike.
+
+    Attributes:
+        name: their entry in the joint observation, action and rewards.
+        size: the length of that entry's first axis, the agent axis. None for a lone agent, whose
+            entry has no such axis.
+        observation_space, action_space: of one agent.
+    """
+
+    name: str
+    size: int | None
+    observation_space: Space
+    action_space: Space
+
+
 class Env(Struct):
     """One unbatched environment that never resets itself.
 
@@ -48,7 +64,8 @@ class Env(Struct):
     traced, so `vmap` sweeps them. Give `observation_space`, `action_space` and `max_steps` as
     class attributes, fields or properties. `max_steps` is a bound on an episode's length, None
     if there is none; `step` reports the truncation itself. Legal actions, if some are not, go in
-    `obs["action_mask"]`.
+    `obs["action_mask"]`. Set `costly_reset = True` if `reset` costs many steps: a rollout then
+    resets only the envs that need it, a few at a time.
     """
 
     if TYPE_CHECKING:
@@ -62,8 +79,14 @@ class Env(Struct):
         @property
         def max_steps(self) -> int | None: ...
 
+        @property
+        def agent_groups(self) -> tuple[AgentGroup, ...]: ...
+
+        @property
+        def costly_reset(self) -> bool: ...
+
     else:
-        max_steps = None
+        max_steps, agent_groups, costly_reset = None, (), False
 
     def reset(self, key: Array) -> tuple[PyTree, PyTree]:
         """Start an episode: `(state, obs)`."""
@@ -83,6 +106,10 @@ class Env(Struct):
             An agent, or None to have one chosen by the env's spaces.
         """
         return None
+
+    def for_evaluation(self) -> "Env":
+        """The env that `evaluate` plays. A game that trains by self-play gives fixed opponents."""
+        return self
 
     def current_settings(self) -> dict[str, Any]:
         """What `replace` can change, by name."""
@@ -106,6 +133,18 @@ class Wrapper(Env):
     def max_steps(self) -> int | None:
         return self.env.max_steps
 
+    @property
+    def agent_groups(self) -> tuple[AgentGroup, ...]:
+        return self.env.agent_groups
+
+    @property
+    def costly_reset(self) -> bool:
+        return self.env.costly_reset
+
+    def for_evaluation(self) -> Env:
+        inner = self.env.for_evaluation()
+        return self if inner is self.env else self.replace(env=inner)
+
     def reset(self, key: Array) -> tuple[PyTree, PyTree]:
         return self.env.reset(key)
 
@@ -127,6 +166,11 @@ class Wrapper(Env):
         return super().replace(env=env.replace(**inner) if inner else env, **changes)
 
 
+def unwrapped(env: Env) -> Env:
+    """The env within any wrappers."""
+    return unwrapped(env.env) if isinstance(env, Wrapper) else env
+
+
 def example_inputs(env: Env) -> dict[str, PyTree]:
     """What a network is initialised with."""
     return {"obs": env.observation_space.zeros(), "action": env.action_space.zeros()}
@@ -141,11 +185,14 @@ def action_mask(obs: PyTree) -> Array | None:
 
 def random_action(space: Space, obs: PyTree, key: Array) -> PyTree:
     """A uniformly random action among those that the observation allows."""
+    if isinstance(space, Dict) and isinstance(obs, Mapping) and space.keys() <= obs.keys():
+        keys = jax.random.split(key, len(space))  # of several agents, each with its own mask
+        return {n: random_action(space[n], obs[n], own) for n, own in zip(space, keys, strict=True)}
     mask = action_mask(obs)
     if mask is not None and isinstance(space, Discrete):
         return Categorical(jnp.zeros(mask.shape), mask).sample(key)
     if mask is not None and isinstance(space, MultiDiscrete):
-        return MultiCategorical(jnp.zeros(mask.shape), tuple(space.nvec), mask).sample(key)
+        return MultiCategorical(jnp.zeros(mask.size), tuple(space.nvec), mask.ravel()).sample(key)
     return space.sample(key)
 
 

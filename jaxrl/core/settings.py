@@ -23,7 +23,10 @@ R = TypeVar("R")
 
 _MOST_SHOWN = 60
 _HOW_TO_MAKE = {
-    "Env": " Build one with jaxrl.make(name), or call your Env class.",
+    "Env": (
+        " Build one with jaxrl.make(name), call your Env class, or adapt another suite's env, as "
+        "with jaxrl.from_gymnax(env, params)."
+    ),
     "Agent": " Build one from jaxrl.agents, as in agents.gru(64) or agents.from_flax(module).",
     "Policy": " learner.policy(state) and jaxrl.load(folder) give one.",
     "Objective": " Join parts with objectives.chain(…), or call a recipe: recipes.dapo().",

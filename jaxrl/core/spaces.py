@@ -194,3 +194,16 @@ class Dict(Space, Mapping[str, Space]):
 
     def __repr__(self) -> str:
         return f"Dict({self.spaces})"
+
+
+def stacked(space: Any, count: int | None) -> Space:
+    """The space of `count` agents' elements, one after another."""
+    if count is None:
+        return space
+    if isinstance(space, Dict):
+        return Dict({name: stacked(part, count) for name, part in space.items()})
+    if isinstance(space, Discrete):
+        return MultiDiscrete([space.n] * count)
+    if isinstance(space, MultiDiscrete):
+        return Box(0, np.subtract(space.nvec, 1), (count, *space.shape), space.dtype)
+    return Box(space.low, space.high, (count, *space.shape), space.dtype)

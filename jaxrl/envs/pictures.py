@@ -1,15 +1,19 @@
 """Draw one moment of an episode, on the host. An env may bring its own `render(state)`."""
 
 import colorsys
+import functools
 import math
+import operator
+import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
 from PIL import Image, ImageDraw
 
-from jaxrl.core import Env, PyTree
+from jaxrl.core import Env, PyTree, Wrapper, trees
+from jaxrl.core.env import reset_env
 
 WIDTH, HEIGHT = 480, 320
 _INK, _BLUE, _ORANGE = "#444444", "#1f77b4", "#ff7f0e"
@@ -19,8 +23,9 @@ Point = tuple[float, float]
 
 def picture(env: Env, state: PyTree, obs: PyTree) -> Image.Image:
     """The env's own picture, or a drawing of a classic task, or else the observation itself."""
-    if hasattr(env, "render"):
-        return Image.fromarray(np.asarray(env.render(state), np.uint8)).convert("RGB")
+    env, state, obs = as_itself(env, state, obs)
+    if getattr(env, "render", None):
+        return Image.fromarray(np.asarray(cast(Any, env).render(state), np.uint8)).convert("RGB")
     image = Image.new("RGB", (WIDTH, HEIGHT), "white")
     grids = [x for x in jax.tree.leaves(obs) if np.ndim(x) in (2, 3)]
     if drawing := _DRAWINGS.get(getattr(env, "id", "")):
@@ -30,6 +35,49 @@ def picture(env: Env, state: PyTree, obs: PyTree) -> Image.Image:
     else:
         _bars(ImageDraw.Draw(image), np.concatenate([np.ravel(x) for x in jax.tree.leaves(obs)]))
     return image
+
+
+def as_itself(env: Env, state: PyTree, obs: PyTree) -> tuple[Env, PyTree, PyTree]:
+    """The outermost env that has a picture of its own, or else the innermost, with its state.
+
+    A wrapper's state holds its env's somewhere, so that is found by its shapes.
+    """
+    if not isinstance(env, Wrapper) or hasattr(env, "render"):
+        return env, state, obs
+    wanted, seen = jax.jit(reset_env).eval_shape(env.env, jax.random.key(0))
+    inner = _part_like(wanted, state)
+    if inner is None:
+        return env, state, obs
+    own = obs if _are_alike(seen, obs) else _part_like(seen, state)
+    return as_itself(env.env, inner, obs if own is None else own)
+
+
+def _are_alike(a: PyTree, b: PyTree) -> bool:
+    shapes = ([np.shape(x) for x in jax.tree.leaves(tree)] for tree in (a, b))
+    return trees.structure(a) == trees.structure(b) and operator.eq(*shapes)
+
+
+def _part_like(example: PyTree, tree: PyTree) -> PyTree:
+    is_wanted = functools.partial(_are_alike, example)
+    return next(filter(is_wanted, jax.tree.leaves(tree, is_wanted)), None)
+
+
+def figure_drawn_by(draw: Callable[[], object]) -> np.ndarray:
+    """The pixels of the figure that a suite draws through pyplot, which is then closed."""
+    from matplotlib import pyplot
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+
+    before = set(pyplot.get_fignums())
+    with pyplot.ioff(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*non-interactive")
+        draw()
+    figure = pyplot.gcf()
+    figure.set_dpi(WIDTH / figure.get_figwidth())
+    (canvas := FigureCanvasAgg(figure)).draw()
+    pixels = np.array(canvas.buffer_rgba())[..., :3]
+    for number in set(pyplot.get_fignums()) - before:
+        pyplot.close(number)
+    return pixels
 
 
 def color(index: int) -> tuple[int, ...]:

@@ -10,11 +10,14 @@ from typing import Any, get_origin
 from jaxrl.core import Env
 from jaxrl.core.settings import Count, Positive, checked, coerce_arguments
 from jaxrl.core.struct import field_annotations
-from jaxrl.envs import brax_adapter, cluster, gymnax_adapter
+from jaxrl.envs import cluster
 from jaxrl.envs.cluster.machines.env import Cluster
 from jaxrl.envs.cluster.machines.models import ORIGINAL_IDS
 from jaxrl.envs.cluster.traces.env import IN_MEMORY
 from jaxrl.envs.mixer import Mixer
+from jaxrl.envs.suites import brax, gymnax, named
+from jaxrl.envs.suites.adapter import SuiteEnv
+from jaxrl.envs.suites.physics import stored_settings
 from jaxrl.errors import UsageError, import_extra, unknown_name
 
 CLUSTERS: dict[str, Callable[..., Env]] = {
@@ -42,7 +45,12 @@ def file_settings(name: str) -> tuple[str, ...]:
 def interface_settings(env: str | Env) -> tuple[str, ...]:
     """The settings for how an agent sees and acts, which leave the episodes as they are."""
     has_controls = isinstance(env, str) and env in CLUSTERS and env != "cluster/deeprm"
-    return ("observation", *(_CLUSTER_CONTROLS if has_controls else ()))
+    return (
+        "observation",
+        "wrap.frame_stack",
+        "wrap.select_observations",
+        *(_CLUSTER_CONTROLS if has_controls else ()),
+    )
 
 
 def caution(env: Env) -> str | None:
@@ -52,9 +60,20 @@ def caution(env: Env) -> str | None:
     return None
 
 
-def env_names() -> list[str]:
-    """Every name that `make` knows, but for Gymnasium's."""
-    return [*_OURS, *gymnax_adapter.names(), *(f"brax/{name}" for name in brax_adapter.names())]
+def env_names(suite: str | None = None) -> list[str]:
+    """The names that `make` knows without an extra.
+
+    Args:
+        suite: give the names of this suite instead, such as `"jumanji"`. It is imported.
+    """
+    if suite is not None:
+        return named.names(suite)
+    return [*_OURS, *gymnax.names(), *(f"brax/{name}" for name in brax.names())]
+
+
+def is_of_an_extra(name: str) -> bool:
+    """Whether a name begins with a suite that `env_names()` leaves out."""
+    return "/" in name and name.partition("/")[0] in ("gymnasium", *named.SUITES)
 
 
 def make(name: str, /, **settings: Any) -> Env:
@@ -62,20 +81,23 @@ def make(name: str, /, **settings: Any) -> Env:
 
     Args:
         name: a gymnax id such as `CartPole-v1`, `brax/<name>`, `cluster/<name>`, `mixer`,
-            `gymnasium/<id>`, or `my.module:factory`, which is imported and called.
+            `my.module:factory`, which is imported and called, or `<suite>/<id>` for `gymnasium`,
+            `playground`, `jumanji`, `craftax`, `pgx`, `navix` or `jaxmarl`.
         **settings: the env's own, such as `gravity=5`. Floats may be traced.
     """
     if name in _OURS:
         return _OURS[name](**settings)
     if name.startswith("gymnasium/"):
         return from_gymnasium(name.removeprefix("gymnasium/"), **settings)
+    if is_of_an_extra(name):
+        return named.make(name, **settings)
     if ":" in name:
         return _from_factory(name, settings)
-    if name.startswith("brax/") and name.removeprefix("brax/") in brax_adapter.names():
-        return brax_adapter.make(name.removeprefix("brax/"), **settings)
-    if name in gymnax_adapter.names():
-        return gymnax_adapter.make(name, **settings)
-    raise unknown_name("env", name, env_names())
+    if name.startswith("brax/") and name.removeprefix("brax/") in brax.names():
+        return brax.make(name.removeprefix("brax/"), **settings)
+    if name in gymnax.names():
+        return gymnax.make(name, **settings)
+    raise unknown_name("env", name, [*env_names(), *(f"{suite}/<id>" for suite in named.SUITES)])
 
 
 @checked()
@@ -133,11 +155,13 @@ def reads_mask_method(env: Env) -> bool:
 def describe(env: Env) -> tuple[str, dict[str, Any]] | None:
     """The name and settings from which `make` rebuilds an env; None for a user's own."""
     settings = dict(vars(env))
-    if isinstance(env, gymnax_adapter.GymnaxEnv):
+    if isinstance(env, gymnax.GymnaxEnv) and env.options is not None:
         return env.id, settings | dict(env.options)
-    if type(env) is brax_adapter.BraxEnv:
+    if type(env) is brax.BraxEnv:
         name, options = settings.pop("name"), settings.pop("options")
-        return f"brax/{name}", settings | dict(options)
+        return f"brax/{name}", stored_settings(settings) | dict(options)
+    if isinstance(env, SuiteEnv) and (source := settings.pop("source")).name:
+        return source.name, stored_settings(settings) | dict(source.options)
     for name, build in _OURS.items():
         replays_file = type(env) is cluster.TraceReplay and env.trace != IN_MEMORY
         if type(env) is build or (build is cluster.trace_replay and replays_file):
@@ -203,9 +227,10 @@ def _from_factory(path: str, settings: dict[str, Any]) -> Env:
     if isinstance(env, Env):
         coerce_arguments(path, signature, {}, (), settings)
         return env if len(own) == len(settings) else factory(**settings)
-    if not hasattr(env, "unwrapped"):
+    if not all(hasattr(env, name) for name in ("unwrapped", "observation_space", "close")):
         raise UsageError(
-            f"{path!r} gave a {type(env).__name__}, not a jaxrl.Env or a gymnasium.Env."
+            f"{path!r} gave a {type(env).__name__}, not a jaxrl.Env or a gymnasium.Env. Adapt an "
+            "env of another suite with jaxrl.from_gymnax, from_brax or their like in jaxrl.envs."
         )
     env.close()
     options = {name: settings[name] for name in settings.keys() - own.keys()}

@@ -1,6 +1,7 @@
 """Learners, each a collector and an update rule, and the algorithms that are recipes for them."""
 
 from jaxrl.data.replay import Prioritized
+from jaxrl.learners.independent import independent
 from jaxrl.learners.learner import Learner
 from jaxrl.learners.networks import Network
 from jaxrl.learners.recipes.a2c import a2c, reinforce
@@ -10,6 +11,7 @@ from jaxrl.learners.recipes.dqn import dqn
 from jaxrl.learners.recipes.es import es
 from jaxrl.learners.recipes.grpo import grpo
 from jaxrl.learners.recipes.iql import iql
+from jaxrl.learners.recipes.multi_agent import ippo, mappo
 from jaxrl.learners.recipes.ppo import ppo
 from jaxrl.learners.recipes.pqn import pqn
 from jaxrl.learners.recipes.sac import sac
@@ -41,8 +43,11 @@ __all__ = [
     "dt",
     "es",
     "grpo",
+    "independent",
+    "ippo",
     "iql",
     "iqn",
+    "mappo",
     "ppo",
     "pqn",
     "qrdqn",

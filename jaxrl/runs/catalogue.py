@@ -7,8 +7,11 @@ from jaxrl.runs.config.settings import Config
 from jaxrl.runs.kinds.registry import all_kinds
 
 
-def catalogue() -> dict[str, list[str]]:
-    """The names that a config may use."""
+def catalogue(suite: str | None = None) -> dict[str, list[str]]:
+    """The names that a config may use, or only the envs that begin with `suite`, such as `pgx/`."""
+    if suite is not None:
+        built_in = [name for name in env_names() if name.startswith(suite)]
+        return {"envs": built_in or env_names(suite.removesuffix("/"))}
     names: dict[str, list[str]] = {}
     for kind in all_kinds():
         names |= {what: names.get(what, []) + own for what, own in kind.catalogue().items()}

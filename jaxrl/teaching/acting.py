@@ -10,7 +10,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.agents import chain, select, stateless
-from jaxrl.agents.combinators import Group
 from jaxrl.core import Agent, Named, PyTree, Variables, trees
 from jaxrl.core.spaces import Box, Dict, Discrete, Space
 from jaxrl.errors import UsageError
@@ -208,67 +207,3 @@ class InOrder(_Numbering):
 def in_turn(children: list[Agent], repeat: bool) -> Agent:
     judged = tuple(Child(child, ("action", "skill", "verdict")) for child in children)
     return InOrder(select(stateless(_as_told), judged), len(children), repeat)
-
-
-class Members(Group):
-    """A team's policies. Observations and actions are dicts by name, with rows within a group."""
-
-    sizes: tuple[tuple[str, int | None], ...]
-
-    @property
-    def labels(self) -> list[str]:
-        return [name for name, _ in self.sizes]
-
-    def joined(self, variables: list[Variables]) -> Variables:
-        """From the variables of one member of each name."""
-        each = [
-            own._replace(initial_carry=trees.repeat(own.initial_carry, size)) if size else own
-            for own, (_, size) in zip(variables, self.sizes, strict=True)
-        ]
-        return self.gather_variables(each)
-
-    def split(self, variables: Variables) -> list[Variables]:
-        """Undo `joined`."""
-        parts = zip(self.each(variables, (), jax.random.key(0)), self.sizes, strict=True)
-        return [
-            own._replace(initial_carry=_one(own.initial_carry, size))
-            for (_, own, _, _), (_, size) in parts
-        ]
-
-    def init(self, key: Array, inputs: Named) -> Variables:
-        parts = zip(self.each(Variables(), (), key), self.sizes, strict=True)
-        return self.joined(
-            [
-                member.init(own_key, {"obs": _one(inputs["obs"][name], size)})
-                for (member, _, _, own_key), (name, size) in parts
-            ]
-        )
-
-    def step(
-        self, variables: Variables, carry: PyTree, inputs: Named, key: Array
-    ) -> tuple[PyTree, Named]:
-        carries, writes = [], Named()
-        parts = zip(
-            self.each(variables, carry, key), self.split(variables), self.sizes, strict=True
-        )
-        for (member, _, memory, own_key), own, (name, size) in parts:
-
-            def act(
-                memory: PyTree,
-                obs: PyTree,
-                key: Array,
-                member: Agent = member,
-                own: Variables = own,
-            ) -> tuple[PyTree, Named]:
-                return member.step(own, memory, inputs | {"obs": obs}, key)
-
-            keys = jax.random.split(own_key, size) if size else own_key
-            memory, written = (jax.vmap(act) if size else act)(memory, inputs["obs"][name], keys)
-            carries.append(memory)
-            for kind in written.keys() & {"action", "draw", "log_prob"}:
-                writes.setdefault(kind, {})[name] = written[kind]
-        return self.gather(carries), writes
-
-
-def _one(tree: PyTree, size: int | None) -> PyTree:
-    return jax.tree.map(lambda x: x[0], tree) if size else tree

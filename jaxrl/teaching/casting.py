@@ -9,9 +9,9 @@ import numpy as np
 from jax import Array
 
 from jaxrl.core import Env
-from jaxrl.core.spaces import Dict, Discrete, Space
+from jaxrl.core.spaces import Dict, Discrete, Space, stacked
 from jaxrl.errors import UsageError, unknown_name
-from jaxrl.teaching.roles import Crew, Role, Solo, stacked, unstacked
+from jaxrl.teaching.roles import Crew, Role, Solo, unstacked
 from jaxrl.teaching.sensors import Sensor, whole
 from jaxrl.teaching.skills import Skill
 from jaxrl.teaching.teacher import Teacher

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import jax
-import jax.numpy as jnp
 
 from jaxrl.agents import chain, frozen, random_agent
 from jaxrl.core import Agent, Env, Named, Policy, trees
-from jaxrl.core.env import FOR_HEURISTICS
+from jaxrl.core.env import AgentGroup
+from jaxrl.core.multi_agent import joint_observation_space
 from jaxrl.core.settings import coerce
-from jaxrl.core.spaces import Box, Dict, Discrete
+from jaxrl.core.spaces import Box, Discrete
 from jaxrl.core.stepping.evaluation import figures_of
 from jaxrl.errors import UsageError, unknown_name
 from jaxrl.teaching import acting, casting, scenarios
@@ -105,9 +105,10 @@ class Design:
         seen, team = role.observation_space(sensors), tuple[Any, ...]()
         if isinstance(role, Crew):
             own = role.member_spaces(sensors)
-            team = tuple((n, k, own[n], role.members[n].action_space) for n, k in role.sizes)
-            shares = {n: Box(-jnp.inf, jnp.inf, (k,) if k else ()) for n, k in role.sizes}
-            seen = Dict(dict(seen) | {FOR_HEURISTICS: Dict(shares)})
+            team = tuple(
+                AgentGroup(n, k, own[n], role.members[n].action_space) for n, k in role.sizes
+            )
+            seen = joint_observation_space(team, {})
         policy, bounds = self._from_obs(agent, points), casting.bounds_of(self.sensors)
         can_succeed = self._can_succeed(self[name])
         return kind(self.env, policy, points, bounds, seen, role.action_space, can_succeed, team)

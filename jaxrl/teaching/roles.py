@@ -10,7 +10,8 @@ from jax import Array
 
 from jaxrl.core import Named, PyTree, Struct, trees
 from jaxrl.core.env import FOR_HEURISTICS
-from jaxrl.core.spaces import Box, Dict, Discrete, MultiDiscrete, Space
+from jaxrl.core.multi_agent import over_agents
+from jaxrl.core.spaces import Box, Dict, Discrete, MultiDiscrete, Space, stacked
 from jaxrl.errors import UsageError, unknown_name
 from jaxrl.teaching.goals import Verdict
 from jaxrl.teaching.sensors import BUILT_IN
@@ -110,19 +111,6 @@ def space_like(example: PyTree, declared: Space | None = None) -> Any:
     return Box(-np.inf, np.inf, example.shape, example.dtype)
 
 
-def stacked(space: Any, count: int | None) -> Space:
-    """The space of `count` members' elements, one after another."""
-    if count is None:
-        return space
-    if isinstance(space, Dict):
-        return Dict({name: stacked(part, count) for name, part in space.items()})
-    if isinstance(space, Discrete):
-        return MultiDiscrete([space.n] * count)
-    if isinstance(space, MultiDiscrete):
-        return Box(0, np.subtract(space.nvec, 1), (count, *space.shape), space.dtype)
-    return Box(space.low, space.high, (count, *space.shape), space.dtype)
-
-
 def unstacked(space: Space, count: int | None, what: str) -> Space:
     """Undo `stacked`."""
     if count is None:
@@ -151,7 +139,7 @@ class Crew(Role):
         results = {}
         for name, size in self.sizes:
             call = getattr(self.members[name], method)
-            results[name] = (jax.vmap(call) if size else call)(*(x[name] for x in arguments))
+            results[name] = over_agents(call, size)(*(x[name] for x in arguments))
         return results
 
     def _shared_out(self, shared: PyTree) -> Named:

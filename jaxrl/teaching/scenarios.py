@@ -10,43 +10,22 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrl.core import Env, MetricSums, PyTree, Step, Struct, Trajectory, Wrapper, trees
+from jaxrl.core import Env, MetricSums, PyTree, Step, Trajectory, Wrapper, trees
 from jaxrl.core.env import reset_env, step_env
-from jaxrl.core.keys import derive_key, fold_in
+from jaxrl.core.keys import derive_key
 from jaxrl.core.metrics import Mean
 from jaxrl.core.settings import Count, Fraction, checked, coerce
 from jaxrl.core.stepping import simulator
 from jaxrl.core.stepping.curriculum import Curriculum
 from jaxrl.core.stepping.evaluation import figures_of
+from jaxrl.envs.wrappers.randomization import (
+    Draw,
+    draw_for,
+    one_of as one_of,
+    sampled,
+    uniform as uniform,
+)
 from jaxrl.errors import UsageError, unknown_name
-
-
-class Draw(Struct):
-    """A setting that differs between episodes."""
-
-    values: Array
-    is_range: bool = False
-
-    def sample(self, key: Array) -> Array:
-        if self.is_range:
-            return jax.random.uniform(key, self.values.shape[1:], jnp.float32, *self.values)
-        return jax.random.choice(key, jnp.asarray(self.values))
-
-
-@checked()
-def uniform(low: Array, high: Array) -> Draw:
-    """A range."""
-    bounds = np.array(np.broadcast_arrays(low, high), np.float32)
-    if not (np.isfinite(bounds).all() and np.all(bounds[0] <= bounds[1])):
-        raise UsageError(f"uniform({low}, {high}) needs finite bounds, with the lower one first.")
-    return Draw(jnp.asarray(bounds), is_range=True)
-
-
-def one_of(*values: Any) -> Draw:
-    """A set of numbers, or of arrays of one shape, each as likely as the others."""
-    if not values or any(isinstance(value, str) for value in values):
-        raise UsageError(f"one_of{values} needs numbers. For other choices, list a scenario each.")
-    return Draw(coerce("one_of", values, Array))
 
 
 @dataclasses.dataclass(frozen=True, init=False)
@@ -123,10 +102,7 @@ class Mixed(Wrapper):
 
     def reset(self, key: Array) -> tuple[_State, PyTree]:
         scenario = jax.random.choice(derive_key(key, 1), len(self.draws), p=self.chances)
-        keys = {
-            name: fold_in(derive_key(key, 2), n) for n, name in enumerate(sorted(self.draws[0]))
-        }
-        drawn = [{name: x.sample(keys[name]) for name, x in own.items()} for own in self.draws]
+        drawn = [sampled(own, key) for own in self.draws]
         settings = jax.tree.map(lambda *x: jnp.stack(jnp.broadcast_arrays(*x))[scenario], *drawn)
         now = _State(scenario, settings, ())
         env_state, obs = self._in(now, lambda env: reset_env(env, key))
@@ -215,16 +191,13 @@ def _sorted_out(env: Env, scenario: Scenario) -> tuple[dict[str, Draw], tuple[An
         if name not in usual:
             raise unknown_name(f"setting in the scenario {scenario.name!r}:", name, usual)
         where = f"{name} in the scenario {scenario.name!r}"
+        value = draw_for(where, value, usual[name]) if isinstance(value, Draw) else value
         changed = [env.replace(**{name: x}) for x in getattr(value, "values", [value])]
         if all(trees.structure(x) == trees.structure(env) for x in changed) and _is_traced(
             usual[name]
         ):
-            draws[name] = value if isinstance(value, Draw) else one_of(np.float32(value))
-            if draws[name].values.shape[1:] not in ((), np.shape(usual[name])):
-                raise UsageError(
-                    f"{where} must have the shape {np.shape(usual[name])}. For a range write "
-                    "uniform(low, high), and for a set one_of(a, b)."
-                )
+            draw = value if isinstance(value, Draw) else one_of(np.float32(value))
+            draws[name] = draw_for(where, draw, usual[name])
         elif isinstance(value, Draw):
             raise UsageError(
                 f"{where} is static, so it cannot be drawn. List a scenario for each value."

@@ -9,14 +9,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.core import Env, Named, PyTree, Step, Tree, trees
-from jaxrl.core.env import FOR_HEURISTICS, reset_env, step_env
+from jaxrl.core import Env, Named, PyTree, Step, Tree, Wrapper, trees
+from jaxrl.core.env import FOR_HEURISTICS, AgentGroup, reset_env, step_env
 from jaxrl.core.keys import derive_key
 from jaxrl.core.spaces import Space
 from jaxrl.errors import UsageError
+from jaxrl.learners.independent import independent
 from jaxrl.learners.learner import Learner
-from jaxrl.learners.teams import TeamEnv
-from jaxrl.teaching.team_learner import independent
 
 
 class TaughtState(NamedTuple):
@@ -29,7 +28,7 @@ class TaughtState(NamedTuple):
     returns: Named  # of a team's members
 
 
-class Taught(TeamEnv):
+class Taught(Wrapper):
     """Each step runs the agent twice: to act, and then only to look at what followed.
 
     Its figures are the inner env's, `failure`, `success` if the skill can succeed, `out_of_range`
@@ -39,7 +38,7 @@ class Taught(TeamEnv):
         policy: passes on its input `decision`, and writes a `view` and a `verdict`.
         set_points: sensors that a planner will write, and for now a scenario does.
         bounds: `[2, ...]` for each sensor that has them.
-        team: the name, size, observation space and action space of each of a team's members.
+        team: a team's members.
     """
 
     policy: Tree
@@ -48,7 +47,7 @@ class Taught(TeamEnv):
     seen_space: Space
     decision_space: Space
     can_succeed: bool
-    team: tuple[tuple[str, int | None, Space, Space], ...] = ()
+    team: tuple[AgentGroup, ...] = ()
 
     @property
     def observation_space(self) -> Space:
@@ -58,8 +57,9 @@ class Taught(TeamEnv):
     def action_space(self) -> Space:
         return self.decision_space
 
-    def learner(self, recipe: Callable[[Env], Learner], outermost: Env) -> Learner:
-        return independent(recipe, outermost, self.team) if self.team else recipe(outermost)
+    @property
+    def agent_groups(self) -> tuple[AgentGroup, ...]:
+        return self.team
 
     def current_settings(self) -> dict[str, Any]:
         return self.env.current_settings() | self.set_points
@@ -121,7 +121,6 @@ def together(recipe: Callable[..., Learner], env: Env, **settings: Any) -> Learn
     Each name gets networks of its own, and learns from its own observations and rewards. `steps`
     and `num_envs` count the team's.
     """
-    taught = trees.find(env, Taught)
-    if taught is None or not taught.team:
+    if not env.agent_groups:
         raise UsageError("together() needs the env of a team: design.env_for(its name).")
-    return taught.learner(functools.partial(recipe, **settings), env)
+    return independent(functools.partial(recipe, **settings), env)

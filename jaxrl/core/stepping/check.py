@@ -107,13 +107,16 @@ def _shape_faults(env: Env, state: PyTree, obs: PyTree, after: PyTree, step: Ste
             yield f"{name} has dtype {value.dtype} but must be {'bool' if is_flag else 'float'}."
     if not isinstance(step.info, Mapping):
         yield "info must be a dict."
-    actions = env.action_space
-    if isinstance(declared, dict) and "action_mask" in declared:
-        if not isinstance(actions, Discrete | MultiDiscrete):
-            yield f"action_mask needs a Discrete or MultiDiscrete action space, not {actions}."
-        elif declared["action_mask"].shape != (actions.num_options,):
-            shape = declared["action_mask"].shape
-            yield f"action_mask has shape {shape}, but {actions} needs ({actions.num_options},)."
+    for group in env.agent_groups or [env]:
+        yield from _mask_faults(group.observation_space, group.action_space)
+
+
+def _mask_faults(seen: Space, actions: Space) -> Iterator[str]:
+    mask = action_mask(seen.zeros())
+    if mask is not None and not isinstance(actions, Discrete | MultiDiscrete):
+        yield f"action_mask needs a Discrete or MultiDiscrete action space, not {actions}."
+    elif mask is not None and mask.shape != (needed := (actions.num_options,)):  # type: ignore[attr-defined]
+        yield f"action_mask has shape {mask.shape}, but {actions} needs {needed}."
 
 
 def _play_faults(env: Env, episodes: int, steps: int) -> Iterator[str]:
@@ -137,8 +140,8 @@ def _play_faults(env: Env, episodes: int, steps: int) -> Iterator[str]:
         yield "reward is NaN or infinite on some steps."
     if not (step.duration[live] >= 0).all():
         yield "duration is negative or NaN on some steps."
-    mask = action_mask(obs)
-    if mask is not None and not mask[live].any(-1).all():
+    masks = map(action_mask, [obs[group.name] for group in env.agent_groups] or [obs])
+    if any(mask is not None and not mask[live].any(-1).all() for mask in masks):
         yield "action_mask allows no action on some steps before the episode's end."
     if env.max_steps and steps >= env.max_steps and not done[:, : env.max_steps].any(1).all():
         yield (

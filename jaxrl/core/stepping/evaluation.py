@@ -57,6 +57,7 @@ def evaluate(
         steps: the most steps to count; needed if the env is endless.
         warmup: steps to take before counting returns and lengths. Figures are the env's own.
     """
+    env = env.for_evaluation()
     key, limit = as_key(key), _most_steps(env, steps) + (0 if steps is None else warmup)
     if simulator.is_external(env):
         return _on_host(env, as_policy(policy, env), key, episodes, greedy, limit, warmup)

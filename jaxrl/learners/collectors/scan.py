@@ -1,6 +1,7 @@
 """Step compiled envs in a scan. Episodes run on from one iteration to the next."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -19,6 +20,7 @@ from jaxrl.learners.learner import Collector
 from jaxrl.learners.state import LearnerState
 
 _MOST_BYTES_AHEAD = 2**25  # of fresh episodes, one for each step of a rollout
+_ENVS_PER_RESET = 32
 
 
 class EnvCollector(Collector):
@@ -79,13 +81,33 @@ def roll_on(
 
         if drawn:
             return restart(), row
+        if env.costly_reset:
+            return _restart_few_at_once(fresh_episodes, reset_keys, row.done, now), row
         return jax.lax.cond(any_in_batch(row.done), restart, lambda: now), row
 
     def play(now: Episodes, keys: tuple[Array, ...]) -> tuple[Episodes, Trajectory]:
         # A branch pays for a reset only if an episode has ended, but costs launches of its own.
         ahead = tuning.form().resets_ahead and length * trees.nbytes(now) <= _MOST_BYTES_AHEAD
-        drawn = jax.vmap(fresh_episodes)(keys[2]) if ahead else None
+        drawn = jax.vmap(fresh_episodes)(keys[2]) if ahead and not env.costly_reset else None
         return loops.scan(one_step, now, (*keys, drawn))
 
     after, trajectory = on_devices(mesh, play, episodes, keys)
     return after, trajectory._replace(live=jnp.ones(shape, bool), carry=episodes.carry)
+
+
+def _restart_few_at_once(
+    fresh_episodes: Callable[[Array], Episodes], keys: Array, done: Array, now: Episodes
+) -> Episodes:
+    """The same restarts, for the price of about as many resets as there are episodes that ended."""
+    count = len(done)
+    width = -(-count // _ENVS_PER_RESET)
+
+    def restart_some(sofar: tuple[Array, Episodes]) -> tuple[Array, Episodes]:
+        (chosen,) = jnp.nonzero(sofar[0], size=width, fill_value=count)
+        fresh = jnp.zeros(width, bool), fresh_episodes(keys[jnp.minimum(chosen, count - 1)])
+        return jax.tree.map(lambda x, new: x.at[chosen].set(new, mode="drop"), sofar, fresh)
+
+    def goes_on(sofar: tuple[Array, Episodes]) -> Array:
+        return any_in_batch(sofar[0])
+
+    return jax.lax.while_loop(goes_on, restart_some, (done, now))[1]

@@ -1,26 +1,27 @@
-"""One episode of a policy as a GIF, or as a web page for Brax."""
+"""One episode of a policy as a GIF, as a web page for Brax, or as an animated SVG for Pgx."""
 
 import os
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
 from jaxrl.core import Agent, Env, Policy
+from jaxrl.core.env import unwrapped
 from jaxrl.core.policy import as_policy
 from jaxrl.core.settings import checked
 from jaxrl.core.stepping.rollout import Episodes, start, stepping, take_step
 from jaxrl.core.stepping.simulator import is_external
-from jaxrl.envs.brax_adapter import BraxEnv
-from jaxrl.envs.pictures import picture
+from jaxrl.envs.pictures import as_itself, picture
 from jaxrl.errors import UsageError, writing
 
 _MOST_STEPS = 5_000
 
 
 def suffix(env: Env) -> str:
-    return ".html" if isinstance(env, BraxEnv) else ".gif"
+    return ".gif" if hasattr(env, "render") else getattr(unwrapped(env), "episode_format", ".gif")
 
 
 @checked()
@@ -44,8 +45,10 @@ def render(
     moments = _play(env, as_policy(policy, env), seed, min(steps, env.max_steps or steps))
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        if isinstance(env, BraxEnv):
-            path.write_text(env.to_html([moment.env_state for moment in moments]), "utf-8")
+        if suffix(env) != ".gif":
+            inner: Any = unwrapped(env)
+            states = [as_itself(env, moment.env_state, moment.obs)[1] for moment in moments]
+            path.write_text(inner.episode_document(states, fps), "utf-8")
             return
         frames = (_frame(env, moment) for moment in moments)  # a cluster's take 4 MB each
         next(frames).save(path, save_all=True, append_images=frames, duration=1000 / fps, loop=0)

@@ -10,6 +10,7 @@ from jaxrl import agents, envs, learners, objectives
 from jaxrl.core import Agent, Env
 from jaxrl.core.settings import alternatives, coerce_arguments
 from jaxrl.envs.registry import import_object
+from jaxrl.envs.wrappers.named import is_of_a_wrapper, wrapped
 from jaxrl.errors import UsageError, unknown_name
 from jaxrl.learners.learner import Learner
 from jaxrl.objectives import Objective, Transform, recipes
@@ -21,7 +22,7 @@ LEARNERS: dict[str, Callable[..., Learner]] = {
     name: getattr(learners, name)
     for name in (
         *("ppo", "sac", "grpo", "reinforce", "a2c", "dqn", "pqn", "ddpg", "td3", "es"),
-        *("crossq", "droq", "tqc", "c51", "qrdqn", "iqn", "bc", "dt", "iql"),
+        *("crossq", "droq", "tqc", "c51", "qrdqn", "iqn", "ippo", "mappo", "bc", "dt", "iql"),
     )
 }
 OBJECTIVES: dict[str, Callable[..., Objective]] = {
@@ -103,13 +104,16 @@ def require_result(owner: str, made: Any, kind: Any) -> Any:
 
 
 def make_env(config: Config) -> Env:
-    env, settings = config["env"], section(config, "env")
-    if isinstance(env, Env):
-        return env.replace(**settings)
+    env, given = config["env"], section(config, "env")
+    settings = {name: value for name, value in given.items() if not is_of_a_wrapper(name)}
     refuse_placeholder("env", env)
-    if not isinstance(env, str):
-        raise UsageError(f"env={env!r} must be a name, such as CartPole-v1, or a jaxrl.Env.")
-    return envs.make(env, **settings)
+    if not isinstance(env, str | Env):
+        raise UsageError(
+            f"env={env!r} must be a name, such as CartPole-v1, or a jaxrl.Env. Adapt an env of "
+            "another suite with jaxrl.from_gymnax, from_brax or their like in jaxrl.envs."
+        )
+    built = env.replace(**settings) if isinstance(env, Env) else envs.make(env, **settings)
+    return wrapped(built, given)
 
 
 def env_defaults(name: str | Env) -> Config:

@@ -10,6 +10,7 @@ import optax
 from jax import Array
 
 from jaxrl.agents.dense import Activation, Widths
+from jaxrl.agents.members import View
 from jaxrl.core import Agent, Env, Policy, Trajectory, trees
 from jaxrl.core.settings import admits, alternatives, coerce
 from jaxrl.core.stepping.evaluation import Evaluation, record
@@ -17,7 +18,7 @@ from jaxrl.data import Dataset
 from jaxrl.errors import UsageError
 from jaxrl.learners import Learner
 from jaxrl.learners.drivers import HostDriver
-from jaxrl.learners.teams import learner_for
+from jaxrl.learners.independent import envs_of_groups, independent
 from jaxrl.objectives import Objective, Term, Transform, limit
 from jaxrl.runs.config import naming
 from jaxrl.runs.config.fingerprint import is_placeholder
@@ -90,17 +91,21 @@ def make_learner(config: Config, env: Env, data: Dataset | None = None) -> Learn
     if _names_an_agent("agent", settings.get("agent")):
         settings = {k: v for k, v in settings.items() if k not in (*_AGENT_SHAPE, "layer_norm")}
 
+    takes_all_agents = "share_weights" in algorithm.parameters and bool(env.agent_groups)
+
     def recipe(env: Env) -> Learner:
-        objects = {name: built(name, env) for name in _object_settings(algorithm, config)}
+        # A factory of networks or losses is built for the spaces of one agent.
+        one = next(iter(envs_of_groups(env, View()).values())) if takes_all_agents else env
+        objects = {name: built(name, one) for name in _object_settings(algorithm, config)}
         learner = algorithm(env, **settings | objects)
-        transform = built("transform", env)
+        transform = built("transform", one)
         return _limited(learner.with_parts(transform) if transform else learner, config)
 
     if "place" in config:  # in a sequence of tasks
         if is_placeholder(config["place"]):
             raise UsageError("This run is one task of a sequence. Name the folder above it.")
         return config["place"].learner(recipe, env)
-    return learner_for(recipe, env)
+    return independent(recipe, env) if env.agent_groups and not takes_all_agents else recipe(env)
 
 
 def _object_settings(recipe: Recipe, config: Config) -> list[str]:

@@ -6,9 +6,10 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from jaxrl.core import Env, Policy, Wrapper
-from jaxrl.core.env import example_inputs
-from jaxrl.envs.registry import caution, env_names, import_object
+from jaxrl.core import Env, Policy
+from jaxrl.core.env import example_inputs, unwrapped
+from jaxrl.envs.registry import caution, env_names, import_object, is_of_an_extra
+from jaxrl.envs.suites.named import SUITES
 from jaxrl.errors import UsageError, logger
 from jaxrl.runs.config.fingerprint import is_placeholder, name_of
 from jaxrl.runs.config.naming import LEARNERS, OBJECTIVES, TRANSFORMS, env_defaults, make_env
@@ -40,9 +41,7 @@ class EnvRuns(RunKind):
 
     def title(self, config: Config) -> str:
         env = config.get("env", "")
-        while isinstance(env, Wrapper):
-            env = env.env
-        subject = env if isinstance(env, str) else type(env).__name__
+        subject = env if isinstance(env, str) else type(unwrapped(env)).__name__
         return f"{name_of(config.get('learner', self.name))} {subject}".strip()
 
     def begun_with(self, stored: Config) -> list[Config]:
@@ -111,6 +110,7 @@ class StandardKind(EnvRuns):
             "agents": list(AGENTS),
             "transforms": list(TRANSFORMS),
             "envs": env_names(),
+            "suites": [f"{suite}/" for suite in SUITES],
             "presets": preset_names(True),
             "accelerator presets": preset_names("accelerator"),
         }
@@ -122,7 +122,7 @@ class StandardKind(EnvRuns):
         if (recipe := name.removeprefix("objective=")) in OBJECTIVES and name not in LEARNER_NAMES:
             own = inspect.signature(OBJECTIVES[recipe]).parameters.values()
             return {f"objective.{p.name}": None if p.default is p.empty else p.default for p in own}
-        is_env = ":" in name or name.startswith("gymnasium/") or name in env_names()
+        is_env = ":" in name or is_of_an_extra(name) or name in env_names()
         return env_defaults(name) if is_env else None
 
 

@@ -37,4 +37,5 @@ AGENTS: dict[str, Callable[..., Agent]] = {
     "transformer": _ending_in(agents.transformer),
     "simba": _simba,
     "job_scorer": lambda *shape, **settings: agents.job_scorer(*shape[:2], **settings),
+    "set_attention": lambda *shape, **settings: agents.set_attention(*shape[:2], **settings),
 }

@@ -1,6 +1,7 @@
 """A standard run's config: the defaults, then a preset, a file and overrides."""
 
 from jaxrl.core import Env
+from jaxrl.core.env import unwrapped
 from jaxrl.envs.registry import factory_defaults, file_settings, reads_mask_method
 from jaxrl.errors import UsageError, unknown_name
 from jaxrl.runs.config.naming import env_defaults, make_env
@@ -67,7 +68,7 @@ def with_env_defaults(config: RunConfig, env: Env) -> RunConfig:
     if ":" in name and not name.startswith("gymnasium/"):
         usual = flatten({"env": factory_defaults(name) | {"name": name}})
     else:
-        usual = env_by_name(env)
+        usual = env_by_name(unwrapped(env))
     unswept = {k: v for k, v in usual.items() if f"sweep.{k}" not in config}
     # A file is stored by its whole path, so that the run loads from any folder, and its
     # checksum as it is now, so that a resumed run notices a change.

@@ -13,7 +13,8 @@ from jax import Array
 
 from jaxrl.core import Env, PyTree, Step, spaces, trees
 from jaxrl.core.settings import Count
-from jaxrl.envs.gymnax_import import import_gymnax
+from jaxrl.envs.suites import adapter
+from jaxrl.envs.suites.gymnax_import import import_gymnax
 from jaxrl.errors import UsageError, unknown_name
 
 # gymnax stores these beside the settings that they follow from, and never updates them.
@@ -34,21 +35,28 @@ _WRONG_BOUNDS = {
 
 class GymnaxEnv(Env):
     gymnax_env: ClassVar[Any]
-    obs_spec: ClassVar[PyTree]
+    usual_params: ClassVar[Any]
+    seen: ClassVar[Any]  # the space of its observations' shapes
     id: ClassVar[str]
-    options: ClassVar[tuple[tuple[str, Any], ...]]
+    options: ClassVar[tuple[tuple[str, Any], ...] | None]  # None if it was given as an object
+    limit_name: ClassVar[str] = "max_steps_in_episode"
 
-    max_steps: Count = 1
+    max_steps: Count | None = 1
 
     @property
     def params(self) -> Any:
         """The settings as gymnax's `EnvParams`."""
         given = dict(vars(self))
-        usual = self.gymnax_env.default_params
+        usual, limit = getattr(self.usual_params, self.limit_name, 0), given.pop("max_steps")
         # One env needs its limit as a float.
-        given["max_steps_in_episode"] = type(usual.max_steps_in_episode)(given.pop("max_steps"))
+        given[self.limit_name] = (float if type(usual) is float else int)(limit or adapter.NO_LIMIT)
         derived = {name: rule(self) for name, rule in _DERIVED.get(self.id, {}).items()}
-        return usual.replace(**given, **derived)
+        return with_fields(self.usual_params, given | derived)
+
+    @property
+    def arrays(self) -> Any:
+        """`params` with JAX's arrays, which a traced index can read."""
+        return jax.tree.map(lambda x: jnp.asarray(x) if np.ndim(x) else x, self.params)
 
     @property
     def observation_space(self) -> spaces.Space:
@@ -56,7 +64,7 @@ class GymnaxEnv(Env):
         if not isinstance(space, spaces.Box):
             return space
         low, high = (-np.inf, np.inf) if self.id in _WRONG_BOUNDS else (space.low, space.high)
-        return spaces.Box(low, high, self.obs_spec.shape)
+        return spaces.Box(low, high, self.seen.shape)
 
     @property
     def action_space(self) -> spaces.Space:
@@ -64,14 +72,14 @@ class GymnaxEnv(Env):
 
     def _space(self, declare: Callable[[Any], Any]) -> spaces.Space:
         with jax.ensure_compile_time_eval():  # bounds stay concrete unless a setting is traced
-            return _convert(declare(self.params))
+            return adapter.converted(declare(self.params))
 
     def reset(self, key: Array) -> tuple[PyTree, PyTree]:
         obs, state = self.gymnax_env.reset_env(key, self.params)
         return trees.strongly_typed(state), self._declared(obs)
 
     def step(self, key: Array, state: Any, action: Any) -> tuple[PyTree, Step]:
-        params = jax.tree.map(lambda x: jnp.asarray(x) if np.ndim(x) else x, self.params)
+        params = self.arrays
         # step_env, unlike step, neither resets nor folds the time limit into termination.
         obs, after, reward, terminated, info = self.gymnax_env.step_env(key, state, action, params)
         truncated = self.gymnax_env.is_truncated(after, params)
@@ -83,16 +91,18 @@ class GymnaxEnv(Env):
         return trees.cast_like(obs, self.observation_space.zeros())
 
 
-def _convert(space: Any) -> spaces.Space:
-    from gymnax.environments import spaces as theirs
+def _fields_of(params: Any) -> dict[str, Any]:
+    if dataclasses.is_dataclass(params):
+        return {field.name: getattr(params, field.name) for field in dataclasses.fields(params)}
+    return params._asdict() if hasattr(params, "_asdict") else {}
 
-    if isinstance(space, theirs.Discrete):
-        return spaces.Discrete(space.n)
-    if isinstance(space, theirs.Box):
-        return spaces.Box(space.low, space.high, space.shape)
-    if isinstance(space, theirs.Dict):
-        return spaces.Dict({name: _convert(part) for name, part in space.spaces.items()})
-    raise UsageError(f"gymnax's space {space} has no counterpart. Use Box, Discrete or Dict.")
+
+def with_fields(params: Any, changes: dict[str, Any]) -> Any:
+    """A copy with those of the changes for which it has a field."""
+    known = {name: x for name, x in changes.items() if name in _fields_of(params)}
+    if dataclasses.is_dataclass(params):
+        return dataclasses.replace(params, **known)  # type: ignore[type-var]
+    return params._replace(**known) if known else params
 
 
 def names() -> list[str]:
@@ -101,7 +111,7 @@ def names() -> list[str]:
 
 def make(name: str, /, **settings: Any) -> Env:
     """Settings are the env's `EnvParams`, `max_steps`, and its constructor's arguments."""
-    usual = _env_class(name, ())
+    usual = _registered(name, ())
     fields = [field.name for field in dataclasses.fields(usual)]
     constructor = inspect.signature(type(usual.gymnax_env)).parameters
     options = [option for option in constructor if option not in ("args", "kwargs")]
@@ -109,7 +119,7 @@ def make(name: str, /, **settings: Any) -> Env:
         if setting not in fields + options:
             raise unknown_name(f"{name} setting", setting, fields + options)
     given = tuple((k, _hashable(settings.pop(k))) for k in options if k in settings)
-    return _env_class(name, given)(**settings)
+    return _registered(name, given)(**settings)
 
 
 def _hashable(value: Any) -> Any:
@@ -117,25 +127,48 @@ def _hashable(value: Any) -> Any:
 
 
 @functools.cache
-def _env_class(name: str, options: tuple[tuple[str, Any], ...]) -> type[GymnaxEnv]:
+def _registered(name: str, options: tuple[tuple[str, Any], ...]) -> type[GymnaxEnv]:
     gymnax = import_gymnax()
+    if name == "MNISTBandit-bsuite":
+        adapter.announce_download(name, "the MNIST digits")
     with jax.ensure_compile_time_eval():  # the class outlives any trace that first asks for it
         try:
             env, params = gymnax.make(name, **dict(options))
         except (TypeError, ValueError, AssertionError) as error:
             raise UsageError(f"{name} refuses {dict(options)}: {error}") from error
-    defaults = {field.name: getattr(params, field.name) for field in dataclasses.fields(params)}
-    defaults["max_steps"] = int(defaults.pop("max_steps_in_episode"))
-    annotations = {
+    return env_class(GymnaxEnv, env, params, name, options)
+
+
+def settings_of(base: type[GymnaxEnv], params: Any) -> dict[str, Any]:
+    """The numbers, words and arrays among the params, and the time limit as `max_steps`."""
+    fields = _fields_of(params)
+    limit = fields.pop(base.limit_name, fields.get("max_steps"))
+    plain = bool | int | float | str | Array | np.ndarray
+    taken = {*dir(GymnaxEnv), *GymnaxEnv.__annotations__}
+    own = {name: x for name, x in fields.items() if isinstance(x, plain) and name not in taken}
+    return own | {"max_steps": None if limit is None else int(limit)}
+
+
+def env_class(
+    base: type[GymnaxEnv], env: Any, params: Any, name: str | None = None, options: Any = ()
+) -> type[GymnaxEnv]:
+    """A class with a field for each of the params. Only a named one has them as its defaults."""
+    defaults = settings_of(base, params)
+    annotations: dict[str, Any] = {
         field: Array if isinstance(value, Array | np.ndarray) else type(value)
         for field, value in defaults.items()
-        if field not in _DERIVED.get(name, {})
+        if field not in _DERIVED.get(name or "", {})
     }
-    namespace = {field: defaults[field] for field in annotations} | {
-        "__annotations__": annotations | {"max_steps": Count},
+    label, reset = (
+        name or type(env).__name__,
+        env.reset_env if name or not hasattr(env, "reset") else env.reset,
+    )
+    namespace = {field: name and defaults[field] for field in annotations} | {
+        "__annotations__": annotations | {"max_steps": Count if name else Count | None},
         "gymnax_env": env,
-        "obs_spec": jax.eval_shape(lambda: env.reset_env(jax.random.key(0), params)[0]),
-        "id": name,
-        "options": options,
+        "usual_params": params,
+        "seen": adapter.space_of(lambda key: adapter.as_dicts(reset(key, params)[0])),
+        "id": label,
+        "options": options if name else None,
     }
-    return type(name, (GymnaxEnv,), namespace)
+    return type(label, (base,), namespace)

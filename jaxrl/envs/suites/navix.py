@@ -1,0 +1,85 @@
+"""Navix's grid worlds, which are MiniGrid's in JAX."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxrl import agents
+from jaxrl.core import Agent, Named, Step, spaces
+from jaxrl.envs.suites import adapter
+from jaxrl.envs.suites.adapter import Source, SuiteEnv, Timed
+from jaxrl.errors import unknown_name
+
+_OBSERVATIONS = [
+    f"{kind}{view}" for kind in ("symbolic", "categorical", "rgb") for view in ("", "_first_person")
+]
+_CODES = 16  # more than there are kinds of object, colours or states
+
+
+def _one_hot(inputs: Named) -> Named:
+    return {"features": jax.nn.one_hot(inputs["obs"], _CODES)}
+
+
+class NavixEnv(SuiteEnv):
+    """Its episode metric `success` says whether the last step was rewarded."""
+
+    @property
+    def _sees_pixels(self) -> bool:
+        name = getattr(self.source.env.observation_fn, "__name__", "")
+        return not name.startswith(("symbolic", "categorical"))
+
+    def default_agent(self, hidden: tuple[int, ...], activation: Any) -> Agent | None:
+        """A cell's numbers are codes, not amounts."""
+        if self._sees_pixels:
+            return None
+        return agents.chain(agents.stateless(_one_hot), agents.mlp(hidden, activation))
+
+    def _kept(self, timestep: Any) -> Any:
+        """Every state holds a picture of the grid, which is most of its size."""
+        state = timestep.state if self._sees_pixels else timestep.state.replace(cache=None)
+        return timestep.replace(state=state, observation=None)
+
+    def reset(self, key: Array) -> tuple[Timed, Array]:
+        timestep = self.source.env.reset(adapter.raw(key))
+        return adapter.begun(self._kept(timestep)), timestep.observation
+
+    def step(self, key: Array, state: Timed, action: Array) -> tuple[Timed, Step]:
+        # Its public step would also pay for a reset.
+        after = self.source.env.replace(max_steps=self.max_steps)._step(state.inner, action)
+        endings = after.is_termination(), after.is_truncation()
+        step = Step(after.observation, after.reward, *endings, {"success": after.reward > 0})
+        return adapter.advanced(state, self._kept(after), step, self.max_steps)
+
+    def render(self, state: Timed) -> np.ndarray:
+        navix = adapter.import_suite("navix", "navix")
+        world = jax.device_put(state.inner.state)
+        cache = navix.rendering.cache.RenderingCache.init(world.grid)
+        return np.asarray(navix.observations.rgb(world.replace(cache=cache)))
+
+
+def from_navix(env: Any) -> NavixEnv:
+    """A Navix env, such as one with reward or observation functions of your own.
+
+    Args:
+        env: from `navix.make`, or a class's `create`.
+    """
+    adapter.require(env, "a Navix env", "reset", "_step", "observation_fn")
+    with adapter.loading():
+        seen = adapter.space_of(lambda key: env.reset(key).observation)
+        actions = spaces.Discrete(int(env.action_space.n))
+    return NavixEnv(Source(env, seen, actions), env.max_steps)
+
+
+def ids() -> list[str]:
+    return list(adapter.import_suite("navix", "navix").registry())
+
+
+def load(name: str, observation: str | None = None, **options: Any) -> NavixEnv:
+    navix = adapter.import_suite("navix", "navix")
+    if observation is not None:
+        if observation not in _OBSERVATIONS:
+            raise unknown_name("observation", observation, _OBSERVATIONS)
+        options["observation_fn"] = getattr(navix.observations, observation)
+    return from_navix(navix.make(name, **options))
