@@ -22,6 +22,8 @@ CASES: dict[str, Case] = {
     "PPO, CartPole, 64 × 64, bfloat16": _WIDE | {"steps": 2**19, "dtype": "bfloat16"},
     "PPO, Breakout-MinAtar, 64 × 64": _WIDE | {"env": "Breakout-MinAtar", "steps": 2**18},
     "PPO, Brax hopper, 64 × 64": _WIDE | {"env": "brax/hopper", "steps": 2**17},
+    "PPO, Navix DoorKey-5x5, 64 × 64": _WIDE
+    | {"env": "navix/Navix-DoorKey-5x5-v0", "steps": 2**17},
     "PPO, CartPole, 16 seeds": _WIDE | {"steps": 2**17, "runs": 16},
     "PPO, CartPole, 16 learning rates": _WIDE | {"steps": 2**17, "runs": 16, "vary": "rate"},
     "SAC, Pendulum, batch 256": _PENDULUM | {"learner": "sac"},

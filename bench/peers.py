@@ -31,7 +31,8 @@ def install(folder: Path, requirements: Sequence[str]) -> Path:
 
 def rejax() -> Path:
     """The Python that has Rejax, with this one's JAX and Brax."""
-    shared = ("jax", "jaxlib", "ml-dtypes", "flax", "optax", "brax", "mujoco", "mujoco-mjx")
+    shared = ["jax", "jaxlib", "ml-dtypes", "flax", "optax"]
+    shared += ["brax", "mujoco", "mujoco-mjx", "navix"]
     pinned = ["rejax==0.1.3", "gymnax==0.0.9", "six", *(f"{x}=={version(x)}" for x in shared)]
     return install(ROOT / ".venv-rejax", pinned)
 

@@ -23,6 +23,8 @@ def jaxrl_settings(case: Case) -> dict[str, Any]:
         settings |= {"epsilon_steps": 0.1 * settings["steps"]}
     if "dtype" in case:
         settings["agent"] = jaxrl.agents.mlp(dtype=case["dtype"])
+    if case["env"].startswith("navix/"):  # Rejax does not make the cells' codes one-hot
+        settings["agent"] = jaxrl.agents.mlp()
     return settings
 
 

@@ -24,6 +24,8 @@ MODULES = {
     "offline": "h5py, pyarrow",
     "wandb": "wandb",
     "mlflow": "mlflow",
+    "playground": "mujoco_playground",
+    **{suite: suite for suite in ("jumanji", "craftax", "pgx", "navix", "jaxmarl")},
 }
 
 

@@ -54,7 +54,8 @@ def _items_and_context(features: PyTree, items: tuple[str, ...] | None) -> tuple
         items = tuple(n for n, x in entries.items() if getattr(x, "shape", ())[:1] == (count,))
     for name in set(items) - entries.keys():
         raise unknown_name("entry of the observation", name, entries)
-    if len({jnp.shape(entries[name])[:1] for name in items} - {()}) != 1:
+    lengths = {jnp.shape(entries[name])[:1] for name in items}
+    if len(lengths) != 1 or () in lengths:
         raise UsageError(
             "set_attention() needs entries with a row for each item, all of one length, and "
             "nothing before it that flattens the features. Name them with items=(…)."

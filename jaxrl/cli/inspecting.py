@@ -158,20 +158,25 @@ def collect(
 
 def plot(
     folders: list[Path],
-    kind: Annotated[str, typer.Option(help="curves, heatmap, parallel or lineage.")] = "curves",
+    kind: Annotated[
+        str, typer.Option(help="curves, heatmap, parallel, lineage or benchmark.")
+    ] = "curves",
     metric: Annotated[str, typer.Option(help="A column of metrics.csv.")] = "episode_return",
     axis: Annotated[list[str] | None, typer.Option(help="A swept setting to show.")] = None,
     out: Annotated[Path | None, typer.Option(help="By default <first folder>/<kind>.png.")] = None,
+    label: Annotated[list[str] | None, typer.Option(help="For each folder in turn.")] = None,
+    smooth: Annotated[int, typer.Option(min=1, help="Average this many logged points.")] = 1,
 ) -> None:
     """Draw learning curves with bands over seeds, or a sweep's returns by setting.
 
     \b
-    jaxrl plot runs/a runs/b --metric eval_return
+    jaxrl plot runs/a runs/b --label PPO --label SAC --smooth 5
     jaxrl plot runs/s --kind heatmap
     """
     out = out or folders[0] / f"{kind}.png"
     with working():
-        runs.plot(*folders, kind=cast(Any, kind), metric=metric, axes=axis or (), out=out)
+        options: Any = {"metric": metric, "axes": axis or (), "labels": label or ()}
+        runs.plot(*folders, kind=cast(Any, kind), out=out, smooth=smooth, **options)
     print(out)
 
 

@@ -10,11 +10,11 @@ from typing import Annotated, Any
 import typer
 
 from jaxrl import runs
-from jaxrl.cli.common import Json, parse, print_json, print_table, show_interval, working
+from jaxrl.cli.common import Json, parse, print_json, print_table, working
 from jaxrl.cli.joining import join
+from jaxrl.cli.reports import print_benchmark, print_ranking
 from jaxrl.errors import UsageError
 
-_RANKS_SHOWN = 20
 _IN_PLACE_OF = {
     "--resume": "The same command with the same --out resumes, as does `jaxrl train FOLDER`.",
     **dict.fromkeys(["--seeds", "--trials", "--search"], "It belongs to `jaxrl sweep`."),
@@ -145,44 +145,28 @@ def sweep(
     processes: Processes = None,
     process_id: ProcessId = None,
 ) -> None:
-    """Train many settings and seeds at once, and rank them.
+    """Train many settings and seeds at once, and rank them; or compare learners over envs.
 
     \b
     jaxrl sweep ppo CartPole-v1 learning_rate=1e-4,1e-3 env.gravity=5,20 --seeds 4 --out runs/s
     jaxrl sweep ppo CartPole-v1 'learning_rate=log(1e-4,1e-2)' --trials 24 --search optuna
     jaxrl sweep ppo CartPole-v1 'learning_rate=log(1e-4,1e-2)' --trials 16 --search pbt
+    jaxrl sweep ppo,dqn CartPole-v1,Acrobot-v1 --seeds 5 --out runs/b
     """
     flags = {"seeds": seeds, "trials": trials, "search": search, "seed": seed, "devices": devices}
     cadence = {"eval_every": eval_every, "checkpoint_every": checkpoint_every}
     env, overrides = _split_request(request, **flags, **cadence)
     with _training(log, distributed, coordinator, processes, process_id) as callbacks:
         from jaxrl.runs import requests
-        from jaxrl.runs.sweeps import sweeping
+        from jaxrl.runs.sweeps import starting
         from jaxrl.runs.sweeps.search import parse_sweep
 
         home = requests.home(source, out)
         layers = requests.gather(source, env, parse_sweep(overrides))
-        folder, summary = sweeping.run_sweep(layers, home, callbacks, not quiet)
+        folder, summary = starting.run_request(layers, home, callbacks, not quiet)
     if json and _is_first_process():
         print_json({"folder": str(folder)} | summary)
     elif _is_first_process():
-        _print_ranking(folder, summary["ranking"])
-    if all(member["diverged_at"] for member in summary["members"]):
+        (print_ranking if "ranking" in summary else print_benchmark)(folder, summary)
+    if "members" in summary and all(member["diverged_at"] for member in summary["members"]):
         raise typer.Exit(1)
-
-
-def _print_ranking(folder: Path, ranking: list[dict[str, Any]]) -> None:
-    from jaxrl.runs.config.settings import show
-
-    columns = "rank", *ranking[0]["settings"], "return (IQM)", "95% interval", "diverged", "best"
-    rows = [
-        [
-            *(place, *map(show, trial["settings"].values())),
-            *(trial["iqm"], show_interval(trial["interval"]), trial["diverged"]),
-            folder / str(trial["best_member"]),
-        ]
-        for place, trial in enumerate(ranking[:_RANKS_SHOWN], 1)
-    ]
-    print_table(columns, rows)
-    if len(ranking) > _RANKS_SHOWN:
-        print(f"{folder / 'summary.json'} ranks all {len(ranking):,} trials.")

@@ -12,5 +12,6 @@ from .logs.callbacks import Callback as Callback
 from .logs.member import Member as Member
 from .logs.trackers import MlflowLog as MlflowLog, WandbLog as WandbLog
 from .storage.folder import Run as Run
-from .sweeps.sweeping import Sweep as Sweep, sweep as sweep
+from .sweeps.starting import sweep as sweep
+from .sweeps.sweeping import Sweep as Sweep
 from .training import run as run

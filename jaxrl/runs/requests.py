@@ -22,7 +22,11 @@ _EXAMPLES = Path(__file__).parent / "config" / "examples"
 
 def gather(source: Any, env: Any, overrides: Config) -> list[Config]:
     """The layers of a request: a learner, a design or a YAML file, then the env and overrides."""
+    source, env = _listed(source), _listed(env)
     overrides = overrides if env is None else {"env": env} | overrides
+    if isinstance(source, list):
+        learners = [by_name(learner) if callable(learner) else learner for learner in source]
+        return override({"learner": learners}, overrides)
     is_named = isinstance(source, str) and names_code(source)
     if hasattr(source, "env_for") or (is_named and _names_a_design(source, overrides)):
         return override({OBJECT_SETTING: source}, overrides)
@@ -45,6 +49,13 @@ def gather(source: Any, env: Any, overrides: Config) -> list[Config]:
             spelled = {option.lower(): option for option in known()}
             stored[name] = spelled.get(stored[name].lower(), stored[name])
     return override(_with_env_spelling(stored), overrides)
+
+
+def _listed(given: Any) -> Any:
+    """A benchmark's learners or envs as a list; any other argument as it is."""
+    if isinstance(given, str) and "," in given and not Path(given).exists():
+        return [name.strip() for name in given.split(",")]
+    return list(given) if isinstance(given, tuple) else given
 
 
 def _names_a_design(source: str, overrides: Config) -> bool:

@@ -1,6 +1,5 @@
 """Pictures of folders: learning curves, and a sweep as a heat map or parallel coordinates."""
 
-import collections
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,24 +10,21 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jaxrl.core.settings import coerce
+from jaxrl.core.settings import Count, coerce
 from jaxrl.errors import UsageError, unknown_name
-from jaxrl.runs import statistics
+from jaxrl.runs.analysis.benchmark_plot import draw_benchmark
+from jaxrl.runs.analysis.curves_plot import draw_curves
 from jaxrl.runs.analysis.lineage_plot import draw_lineage
 from jaxrl.runs.config.options import is_sweep
-from jaxrl.runs.config.settings import Config, label_words, show
+from jaxrl.runs.config.settings import show
 from jaxrl.runs.kinds.registry import kind_of
-from jaxrl.runs.logs.callbacks import as_text
 from jaxrl.runs.storage import folder
+from jaxrl.runs.storage.benchmarks import is_benchmark, refuse_benchmark
 from jaxrl.runs.storage.figures import drawing
 from jaxrl.runs.storage.lineage import is_population
-from jaxrl.runs.storage.metrics_file import read_metrics
 from jaxrl.runs.storage.plan import Plan, split_member
-from jaxrl.runs.storage.stage_folders import stage_paths
 
-Kind = Literal["curves", "heatmap", "parallel", "lineage"]
-Curve = dict[int, float]
-_MOST_CURVES = 10
+Kind = Literal["curves", "heatmap", "parallel", "lineage", "benchmark"]
 _MOST_TICKS = 12
 _SCORE = "evaluation return, interquartile mean over seeds"
 
@@ -39,109 +35,48 @@ def plot(
     metric: str = "episode_return",
     axes: Sequence[str] = (),
     out: str | os.PathLike[str] | None = None,
+    labels: Sequence[str] = (),
+    smooth: int = 1,
 ) -> Figure:
     """Draw runs and sweeps, and save the picture if `out` is given.
 
     Args:
-        kind: `curves` draws `metric` with a 95% band over seeds; runs that differ only in their
-            seed share a band, and a sweep shows its best ten trials. `heatmap` and `parallel` draw
-            one finished sweep's returns, and `lineage` the history of its best population.
-        axes: the swept settings that those two show; by default the first two, or all.
+        folders: runs, sweeps, their members, or benchmarks.
+        kind: `curves` draws `metric` with a 95% band over seeds, in a panel for each env; runs
+            that differ only in their seed share a band, and a sweep shows its best ten trials.
+            `heatmap` and `parallel` draw one finished sweep's returns, `lineage` the history of
+            its best population, and `benchmark` a benchmark's aggregate scores.
+        metric: a column of `metrics.csv`.
+        axes: the swept settings in a heat map or parallel plot; by default the first two, or all.
+        out: a picture's path.
+        labels: one for each folder, or for each learner of a single benchmark. Runs with the same
+            label and env share a band.
+        smooth: average each run's curve over this many logged points.
     """
     paths = [Path(coerce("folders", path, str | os.PathLike)) for path in folders]
     if not paths or (coerce("kind", kind, Kind) != "curves" and len(paths) > 1):
         raise UsageError(f"A {kind} plot takes {'a' if paths else 'at least one'} folder.")
+    labels, smooth = coerce("labels", labels, tuple[str, ...]), coerce("smooth", smooth, Count)
     with drawing((8, 4.5), out) as figure:
         if kind == "curves":
-            parts = [part for path in paths for part in stage_paths(path)]
-            config = folder.require_run(split_member(parts[0])[0])
-            if metric == "episode_return" and ("data" in config or "sweep.data" in config):
-                metric = "eval_return"  # an offline learner plays no episodes of its own
-            _draw_curves(figure.subplots(), _curves(parts, metric), metric)
+            draw_curves(figure, paths, metric, labels, smooth)
+        elif kind == "benchmark":
+            draw_benchmark(figure, paths[0], labels)
         elif kind == "lineage":
             draw_lineage(figure, paths[0])
         else:
             draw = _draw_heatmap if kind == "heatmap" else _draw_parallel
             draw(figure.subplots(), *_ranking(paths[0], axes))
         configs = [folder.require_run(split_member(path)[0]) for path in paths]
-        figure.suptitle(", ".join({kind_of([config]).title(config): 0 for config in configs}))
+        titles = {kind_of([x]).title(x): 0 for x in configs if not is_benchmark(x)}
+        if titles and not (kind == "curves" and len(figure.axes) > 1):  # panels have their own
+            figure.suptitle(", ".join(titles))
     return figure
-
-
-def _curves(paths: list[Path], metric: str) -> dict[str, list[Curve]]:
-    """Each band's label, with a curve per seed."""
-    bands: dict[str, list[Curve]] = collections.defaultdict(list)
-    first_alike: dict[str, str] = {}
-    for given in paths:
-        path, member = split_member(given)
-        config, by_member = folder.require_run(path), _read_curves(path, metric)
-        if member is not None:
-            if member not in by_member:
-                raise UsageError(f"{path} has logged no {metric} for a member {member}.")
-            bands[str(given)].append(by_member[member])
-            continue
-        if not is_sweep(config):
-            label = first_alike.setdefault(repr(config | {"seed": 0}), str(path))
-            bands[label].append(by_member[0])
-            continue
-        plan = Plan.read(path)
-        if is_population(config):  # a member's settings change, so they cannot label it
-            for index, curve in by_member.items():
-                if (trial := index // len(plan.seeds)) < _MOST_CURVES:
-                    bands[_label(path, {"trial": trial}, len(paths))].append(curve)
-            continue
-        trials = [settings for settings, _ in plan.ranked() or []] or plan.trials
-        labels = [_label(path, settings, len(paths)) for settings in trials[:_MOST_CURVES]]
-        bands |= {label: [] for label in labels}
-        for index, curve in by_member.items():
-            if (label := _label(path, plan.member(index)[0], len(paths))) in labels:
-                bands[label].append(curve)
-    return {label: curves for label, curves in bands.items() if curves}
-
-
-def _label(path: Path, settings: Config, folders: int) -> str:
-    words = label_words(settings)
-    return " ".join([str(path), *words] if folders > 1 or not words else words)
-
-
-def _read_curves(path: Path, metric: str) -> dict[int, Curve]:
-    rows, metric = read_metrics(path / "metrics.csv"), as_text(metric)
-    if rows and metric not in rows[0]:
-        if metric == "eval_return":
-            raise UsageError(f"{path} has logged no eval_return. Train it with --eval-every.")
-        raise UsageError(f"{path}: {unknown_name('metric', metric, rows[0])}")
-    curves: dict[int, Curve] = collections.defaultdict(dict)
-    try:
-        for row in rows:
-            if row[metric]:
-                curves[int(row["member"])][int(row["steps"])] = float(row[metric])
-    except ValueError:
-        raise UsageError(
-            f"{metric} in {path / 'metrics.csv'} is not a column of numbers."
-        ) from None
-    if not curves:
-        raise UsageError(f"{path} has logged no {metric} yet.")
-    return dict(curves)
-
-
-def _draw_curves(axes: Axes, bands: dict[str, list[Curve]], metric: str) -> None:
-    lines = []
-    for curves in bands.values():
-        steps = sorted({step for curve in curves for step in curve})
-        # A seed without a finished episode in some row keeps to its neighbouring values there.
-        values = np.stack([np.interp(steps, list(c), list(c.values())) for c in curves], axis=-1)
-        lines += axes.plot(steps, statistics.interquartile_mean(values), linewidth=1.5)
-        band = statistics.bootstrap_interval(values, statistics.interquartile_mean)
-        axes.fill_between(steps, *band, color=lines[-1].get_color(), alpha=0.2, linewidth=0)
-    seeds = [f" ({len(curves)} seeds)" if len(curves) > 1 else "" for curves in bands.values()]
-    labels = [label + count for label, count in zip(bands, seeds, strict=True)]
-    axes.figure.legend(lines, labels, loc="outside lower center", ncols=2, frameon=False)
-    axes.set(xlabel="steps", ylabel=metric)
-    axes.grid(alpha=0.3)
 
 
 def _ranking(path: Path, chosen: Sequence[str]) -> tuple[dict[str, list[Any]], np.ndarray]:
     """Each shown setting's value in every trial, and the trials' scores, worst first."""
+    refuse_benchmark(path, folder.require_run(path))
     if is_population(folder.require_run(path)):
         raise UsageError(f"The settings of {path} changed as it trained: draw it as a lineage.")
     ranked = Plan.read(path).ranked() if is_sweep(folder.require_run(path)) else None

@@ -12,6 +12,7 @@ from jaxrl.runs.config.options import is_sweep
 from jaxrl.runs.config.resolved import RunConfig
 from jaxrl.runs.config.settings import Config, show, storable
 from jaxrl.runs.storage import folder
+from jaxrl.runs.storage.benchmarks import refuse_benchmark
 from jaxrl.runs.storage.metrics_file import salvage
 from jaxrl.runs.storage.stage_folders import whole_run
 
@@ -34,6 +35,7 @@ def continuing(path: Path, config: RunConfig, resolve: Callable[..., RunConfig])
     stored = folder.stored_config(path)
     if stored is None:
         return config
+    refuse_benchmark(path, stored)
     try:
         return RunConfig(
             _continued(path, resolve([stored]), {**config}, config.asked), config.asked

@@ -12,6 +12,7 @@ from jaxrl.errors import UsageError
 from jaxrl.runs.config.options import is_sweep
 from jaxrl.runs.config.settings import Config
 from jaxrl.runs.storage import folder
+from jaxrl.runs.storage.benchmarks import refuse_benchmark
 from jaxrl.runs.storage.checkpoints import Checkpoints, MismatchError
 from jaxrl.runs.storage.lineage import is_population
 from jaxrl.runs.storage.plan import Plan, member_layers, split_member
@@ -32,6 +33,7 @@ class StoredMember(NamedTuple):
             path, member = split_member(path)
         path = last_stage(path)
         config = folder.require_run(path)
+        refuse_benchmark(path, config)
         if not is_sweep(config):
             if member:
                 raise UsageError(f"{path} is a single run, so it has no member {member}.")

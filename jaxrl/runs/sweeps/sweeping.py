@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,13 +12,12 @@ import numpy as np
 from jaxrl.core import Env, Policy, trees
 from jaxrl.core.stepping.simulator import is_external
 from jaxrl.errors import UsageError, best_effort
-from jaxrl.learners import Learner
 from jaxrl.runs import loading, statistics
 from jaxrl.runs.config.naming import make_env
 from jaxrl.runs.config.options import sweep_options_of
 from jaxrl.runs.config.preset_files import mention_accelerator_preset
 from jaxrl.runs.config.resolved import RunConfig
-from jaxrl.runs.config.settings import Config, flatten, section
+from jaxrl.runs.config.settings import Config, section
 from jaxrl.runs.engine import sizing
 from jaxrl.runs.engine.compiled import varying_leaves
 from jaxrl.runs.engine.layout import Layout, count_devices
@@ -36,7 +35,7 @@ from jaxrl.runs.kinds.standard.build import (
 from jaxrl.runs.kinds.standard.settings import resolve, with_env_defaults
 from jaxrl.runs.logs.callbacks import Callback
 from jaxrl.runs.logs.member import Member
-from jaxrl.runs.requests import PathLike, gather, home
+from jaxrl.runs.requests import PathLike
 from jaxrl.runs.storage import folder, processes
 from jaxrl.runs.storage.lineage import is_population
 from jaxrl.runs.storage.plan import Plan, member_layers
@@ -61,32 +60,7 @@ class Sweep(NamedTuple):
         return loading.load(self.folder, member=member, **objects)
 
 
-def sweep(
-    learner: PathLike | Callable[..., Learner],
-    env: str | Mapping[str, Any] | Env | None = None,
-    over: Mapping[str, Any] | None = None,
-    *,
-    out: PathLike | None = None,
-    callbacks: Sequence[Callback] = (),
-    progress: bool = True,
-    **settings: Any,
-) -> Sweep:
-    """`jaxrl sweep` from Python. The other arguments are those of `run`.
-
-    Args:
-        over: for each setting to vary, such as `"learning_rate"` or `"env.gravity"`, a list of
-            values or a range: `"log(1e-4, 1e-2)"`, `"uniform(0, 1)"` or `"int(1, 8)"`.
-        **settings: those that all members share, and `seeds`, `search`, `trials`,
-            `trials_at_once`, `members_at_once` and the `pbt_…` ones; see docs/sweeps.md.
-    """
-    overrides = settings | flatten({"sweep": over or {}})
-    out = home(learner, out)
-    return run_sweep(gather(learner, env, overrides), out, callbacks, progress)
-
-
-def run_sweep(
-    layers: list[Config], out: PathLike | None, callbacks: Sequence[Callback], progress: bool
-) -> Sweep:
+def _resolved(layers: list[Config]) -> RunConfig:
     kind = kind_of(layers)
     if not kind.can_sweep or are_staged(layers):
         raise UsageError(
@@ -101,7 +75,22 @@ def run_sweep(
             "An outside simulator cannot be swept, as a sweep is one compiled program. "
             "Train each setting by itself."
         )
-    config, title = with_env_defaults(config, env), kind.title(config)
+    return with_env_defaults(config, env)
+
+
+def check_sweep(layers: list[Config], path: Path) -> None:
+    """Refuse a request that is mistaken, or that cannot go on in this folder."""
+    config = continuing(path, _resolved(layers), resolve)
+    for settings in Search.of(config).extremes() if config.get("num_envs") != "auto" else ():
+        own = resolve(member_layers(config, settings, 0))
+        make_learner(own, make_env(own))
+
+
+def run_sweep(
+    layers: list[Config], out: PathLike | None, callbacks: Sequence[Callback], progress: bool
+) -> Sweep:
+    kind, config = kind_of(layers), _resolved(layers)
+    title = kind.title(config)
     with folder.claimed(out, title) as path:
         sweeper = _Sweeper(path, continuing(path, config, kind.resolve))
         with open_session(

@@ -89,7 +89,7 @@ def test_the_time_limit_probe_learns_the_value_of_an_endless_episode(name, setti
 LEFT_OUT = {
     "jumanji/Sokoban": "it downloads its levels",
     "jaxmarl/LearnedPolicyEnemySMAX": "it needs a policy, so it comes through from_jaxmarl",
-    "jaxmarl/JaxRobotarium": "its package is not on PyPI",
+    "jaxmarl/JaxRobotarium": "it needs the package jaxrobotarium, which JaxMARL does not install",
 }
 
 

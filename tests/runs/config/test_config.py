@@ -59,7 +59,12 @@ def test_a_stored_config_reads_back_whole(tmp_path):
     assert resolved(tmp_path / "config.yaml") == config
 
 
-@pytest.mark.parametrize("preset", catalogue()["presets"])
+def slow_to_import(preset):
+    is_slow = "/" in preset and "cluster/" not in preset and preset != "ppo brax/hopper"
+    return pytest.param(preset, marks=[pytest.mark.slow] * is_slow)
+
+
+@pytest.mark.parametrize("preset", list(map(slow_to_import, catalogue()["presets"])))
 def test_presets_build_and_leave_the_env_alone(preset):
     config = resolved(*preset.split())
     assert not [name for name in config if name.startswith("env.")]

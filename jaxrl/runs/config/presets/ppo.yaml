@@ -75,3 +75,23 @@ cluster/deeprm:
   reward_scale: 0.05
   learning_rate: 3e-3
   anneal_to: 0.1
+jumanji/Knapsack-v1:
+  steps: 80000
+  hidden: [16, 16]
+  activation: relu
+  shared_torso: true
+  num_epochs: 2
+  learning_rate: 5e-3
+  anneal_to: 0.1
+  gamma: 1
+  entropy_weight: 0.0
+navix/Navix-DoorKey-5x5-v0:
+  steps: 300000
+  anneal_to: 0.1
+pgx/tic_tac_toe:
+  steps: 1000000
+  activation: relu
+  learning_rate: 3e-3
+  anneal_to: 0.1
+  entropy_weight: 0.05  # so that self-play also visits the positions that poor moves lead to
+  eval_episodes: 2048

@@ -19,6 +19,7 @@ from jaxrl.runs.config.settings import (
 )
 from jaxrl.runs.kinds.standard import stored_data
 from jaxrl.runs.kinds.standard.build import replaced_shorthands
+from jaxrl.runs.storage.benchmarks import is_benchmark
 
 
 def resolve(layers: list[Config]) -> RunConfig:
@@ -27,6 +28,8 @@ def resolve(layers: list[Config]) -> RunConfig:
     for name, example in (("learner", "ppo"), ("env", "CartPole-v1")):
         if asked.get(name) is None:
             raise UsageError(f"No {name} was given. Name one, such as {example}.")
+    if is_benchmark(asked):
+        raise UsageError("Several learners or envs make a benchmark: run it with `jaxrl sweep`.")
     learner, recipe = asked["learner"], recipe_of(asked["learner"])
     nested = (
         "env.",

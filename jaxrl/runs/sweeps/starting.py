@@ -1,0 +1,44 @@
+"""From a request to a sweep, or to a benchmark of several."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from jaxrl.core import Env
+from jaxrl.learners import Learner
+from jaxrl.runs.config.settings import Config, flatten, joined
+from jaxrl.runs.logs.callbacks import Callback
+from jaxrl.runs.requests import PathLike, gather, home
+from jaxrl.runs.storage.benchmarks import is_benchmark
+from jaxrl.runs.sweeps.benchmark import run_benchmark
+from jaxrl.runs.sweeps.sweeping import Sweep, run_sweep
+
+
+def sweep(
+    learner: PathLike | Callable[..., Learner] | Sequence[str | Callable[..., Learner]],
+    env: str | Mapping[str, Any] | Env | Sequence[str | Env] | None = None,
+    over: Mapping[str, Any] | None = None,
+    *,
+    out: PathLike | None = None,
+    callbacks: Sequence[Callback] = (),
+    progress: bool = True,
+    **settings: Any,
+) -> Sweep:
+    """`jaxrl sweep` from Python. The other arguments are those of `run`.
+
+    Args:
+        learner, env: a list of either makes a benchmark, with a sweep for each pair.
+        over: for each setting to vary, such as `"learning_rate"` or `"env.gravity"`, a list of
+            values or a range: `"log(1e-4, 1e-2)"`, `"uniform(0, 1)"` or `"int(1, 8)"`.
+        **settings: those that all members share, and `seeds`, `search`, `trials`,
+            `trials_at_once`, `members_at_once` and the `pbt_…` ones; see docs/sweeps.md.
+    """
+    overrides = settings | flatten({"sweep": over or {}})
+    out = home(learner, out)
+    return run_request(gather(learner, env, overrides), out, callbacks, progress)
+
+
+def run_request(
+    layers: list[Config], out: PathLike | None, callbacks: Sequence[Callback], progress: bool
+) -> Sweep:
+    start = run_benchmark if is_benchmark(joined(layers)) else run_sweep
+    return start(layers, out, callbacks, progress)
