@@ -68,6 +68,13 @@ class Agent(Struct):
         """Read some of `inputs`; return the next carry and the names written."""
         raise NotImplementedError(f"{type(self).__name__} does not define step.")
 
+    def without_cache(self) -> "Agent":
+        """An agent that acts alike with no carry, if this one's carry only saves it work.
+
+        That one is exported, and a run's stored carry need not suit the env that it is loaded for.
+        """
+        return self
+
     def replay(self, variables: Variables, history: History) -> tuple[PyTree, Named]:
         """`step` over a whole history: the last carry and `[T, B, ...]` writes.
 

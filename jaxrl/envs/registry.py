@@ -13,6 +13,7 @@ from jaxrl.core.struct import field_annotations
 from jaxrl.envs import cluster
 from jaxrl.envs.cluster.machines.env import Cluster
 from jaxrl.envs.cluster.machines.models import ORIGINAL_IDS
+from jaxrl.envs.cluster.placement.env import Placement
 from jaxrl.envs.cluster.traces.env import IN_MEMORY
 from jaxrl.envs.mixer import Mixer
 from jaxrl.envs.suites import brax, gymnax, named
@@ -26,9 +27,14 @@ CLUSTERS: dict[str, Callable[..., Env]] = {
     "cluster/cells": cluster.Cells,
     "cluster/metric": cluster.Metric,
     "cluster/trace": cluster.trace_replay,
+    "cluster/placement": cluster.pod_placement,
     **ORIGINAL_IDS,
 }
 _CLUSTER_CONTROLS = ("two_step", "kernel", "pool", "fill", "zoom_out", "slots")
+_FILES = {
+    "cluster/trace": ("trace", "cluster", "jobs_checksum"),
+    "cluster/placement": ("nodes", "pods", "files_checksum"),
+}
 _OURS = CLUSTERS | {"mixer": Mixer}
 # Beside a Gymnasium env's own settings, these say how jaxrl runs it.
 _SIMULATOR_OPTIONS = (
@@ -39,7 +45,7 @@ _SIMULATOR_OPTIONS = (
 
 def file_settings(name: str) -> tuple[str, ...]:
     """The settings that hold an env's file and its checksum, which a run stores as built."""
-    return ("trace", "jobs_checksum") if name == "cluster/trace" else ()
+    return _FILES.get(name, ())
 
 
 def interface_settings(env: str | Env) -> tuple[str, ...]:
@@ -162,9 +168,9 @@ def describe(env: Env) -> tuple[str, dict[str, Any]] | None:
         return f"brax/{name}", stored_settings(settings) | dict(options)
     if isinstance(env, SuiteEnv) and (source := settings.pop("source")).name:
         return source.name, stored_settings(settings) | dict(source.options)
+    builders = {cluster.TraceReplay: cluster.trace_replay, Placement: cluster.pod_placement}
     for name, build in _OURS.items():
-        replays_file = type(env) is cluster.TraceReplay and env.trace != IN_MEMORY
-        if type(env) is build or (build is cluster.trace_replay and replays_file):
+        if builders.get(type(env), type(env)) is build and settings.get("trace") != IN_MEMORY:
             return name, {key: settings[key] for key in inspect.signature(build).parameters}
     return None
 

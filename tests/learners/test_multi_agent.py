@@ -113,5 +113,5 @@ def test_a_sweep_varies_floats_and_the_sharing_of_weights(tmp_path):
 def test_a_learner_for_the_wrong_number_of_agents_names_the_right_one():
     with pytest.raises(UsageError, match="for one agent, use ppo"):
         jaxrl.mappo(jaxrl.make("CartPole-v1"))
-    with pytest.raises(UsageError, match="use ippo, mappo or learners.independent"):
+    with pytest.raises(UsageError, match=r"use ippo, mappo or learners\.independent"):
         jaxrl.ppo(Signals())

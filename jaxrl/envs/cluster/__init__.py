@@ -1,9 +1,11 @@
-"""Cluster scheduling: jobs on machines, the DeepRM benchmark, and replay of job traces."""
+"""Cluster scheduling: jobs on machines, DeepRM, GPU pod placement, and replay of job traces."""
 
 from jaxrl.envs.cluster.baselines import heuristics
 from jaxrl.envs.cluster.deeprm.env import DeepRM
 from jaxrl.envs.cluster.deeprm.heuristics import tetris
 from jaxrl.envs.cluster.machines.models import Cells, Metric, SingleSlot
+from jaxrl.envs.cluster.placement.env import pod_placement
+from jaxrl.envs.cluster.placement.node_scorer import node_scorer
 from jaxrl.envs.cluster.schedule import Schedule
 from jaxrl.envs.cluster.traces.env import TraceReplay, trace_replay
 from jaxrl.envs.cluster.traces.priorities import Queue, by_priority
@@ -23,6 +25,8 @@ __all__ = [
     "TraceReplay",
     "by_priority",
     "heuristics",
+    "node_scorer",
+    "pod_placement",
     "read_trace",
     "replay",
     "synthetic_trace",

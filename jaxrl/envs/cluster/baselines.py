@@ -5,6 +5,8 @@ from jaxrl.envs.cluster.deeprm import heuristics as for_deeprm
 from jaxrl.envs.cluster.deeprm.env import DeepRM
 from jaxrl.envs.cluster.machines import heuristics as for_machines
 from jaxrl.envs.cluster.machines.env import Cluster
+from jaxrl.envs.cluster.placement import heuristics as for_placement
+from jaxrl.envs.cluster.placement.env import Placement
 from jaxrl.envs.cluster.traces import priorities
 from jaxrl.envs.cluster.traces.env import TraceReplay
 
@@ -15,4 +17,6 @@ def heuristics(env: Env) -> dict[str, Agent]:
         return for_deeprm.heuristics(env)
     if isinstance(env, Cluster):
         return for_machines.heuristics(env)
+    if isinstance(env, Placement):
+        return for_placement.heuristics(env)
     return priorities.heuristics() if isinstance(env, TraceReplay) else {}

@@ -38,6 +38,8 @@ def export(
     that reads rewards, as `dt`'s does, takes the previous action's last; give 0 at first. One that
     was given observation keys takes only the entries that it reads.
     """
+    if (plain := policy.agent.without_cache()) is not policy.agent:
+        policy = Policy(plain, policy.variables._replace(initial_carry=()))
     own = _simulator_as_seen(env)
     obs, carry = own.own_observation(), policy.initial_carry
     carry_names = [f"carry_{n}" for n in range(len(jax.tree.leaves(carry)))]

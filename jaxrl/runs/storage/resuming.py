@@ -22,10 +22,16 @@ _MAY_CHANGE = (
     "env.action_masks",
 )
 # For each setting that names files, their checksum. That is compared, so the files may move.
-_CHECKSUMS = {"data": "data_checksum", "env.trace": "env.jobs_checksum", "tasks": "checksum"}
+_CHECKSUMS = {
+    "data": "data_checksum",
+    "tasks": "checksum",
+    **dict.fromkeys(["env.trace", "env.cluster"], "env.jobs_checksum"),
+    **dict.fromkeys(["env.nodes", "env.pods"], "env.files_checksum"),
+}
 _CHANGED = {
     "data_checksum": "The data set has changed since {} trained on it.",
     "env.jobs_checksum": "The jobs in the trace are not those that {} trained on.",
+    "env.files_checksum": "The nodes or pods are not those that {} trained on.",
     "checksum": "The tasks are not those that {} trained on.",
 }
 

@@ -66,12 +66,13 @@ class StoredMember(NamedTuple):
                 found[name] = self.network(name, templates[name])
         return dict(sorted(found.items()))
 
-    def actor(self, template: Variables, best: bool) -> Variables:
+    def actor(self, template: PyTree, best: bool, part: str = "") -> PyTree:
+        """Its variables, or the part of them with this path, such as `.params`."""
         if not best:
-            return self.network("actor", template)
+            return self._read(f"progress.state.networks.actor.variables{part}", template)
         if not self._read("best.iterations", np.int64(0)):
             raise UsageError("No evaluation chose best weights here. Train with --eval-every.")
-        return self._read("best.variables", template)
+        return self._read(f"best.variables{part}", template)
 
     def _read(self, path: str, template: PyTree) -> PyTree:
         members = () if self.width is None else (self.width,)

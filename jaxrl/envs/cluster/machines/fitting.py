@@ -13,6 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxrl.envs.cluster import nodes
+
 # Two jobs that fill a machine exactly must fit, though float32 rounds their sum.
 TOLERANCE = 1e-6  # of the capacity
 _MOST_UNROLLED = 128
@@ -24,8 +26,7 @@ def fits(usage: Array, free: Array, capacity: Array) -> Array:
     usage, room = usage.reshape(-1, 1, usage.shape[-1]), room.reshape(-1, room.shape[-1], 1)
     if len(usage) > _MOST_UNROLLED:
         return jnp.all(usage <= room, axis=0)
-    # One fused pass over the pairs, which a reduction over so short an axis is not.
-    return functools.reduce(operator.and_, map(operator.le, usage, room))
+    return nodes.fits(usage, room)
 
 
 def take(free: Array, usage: Array) -> Array:

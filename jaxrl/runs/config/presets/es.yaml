@@ -5,3 +5,13 @@ cluster/deeprm:
   hidden: [8]
   normalize_obs: true
   anneal_to: 0.1
+cluster/placement:
+  steps: 12000000
+  agent: node_scorer
+  hidden: []
+  num_envs: 16
+  population: 16
+  sigma: 0.2
+  learning_rate: 0.05
+  anneal_to: 0.2
+  eval_episodes: 8

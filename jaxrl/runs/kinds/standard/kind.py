@@ -85,8 +85,12 @@ class EnvRuns(RunKind):
         config = resolve(override(kept | {"preset": False}, saved.overrides))
         config, env = with_masks_as_trained(config, make_env(config), own)
         actor = make_learner(config, env).actor
-        example = example_inputs(env)
-        variables = stored.actor(jax.eval_shape(actor.init, jax.random.key(0), example), saved.best)
+        arguments = jax.random.key(0), example_inputs(env)
+        if actor.without_cache() is actor:
+            variables = stored.actor(jax.eval_shape(actor.init, *arguments), saved.best)
+        else:  # a cache's shape follows the env
+            fresh = actor.init(*arguments)
+            variables = fresh._replace(params=stored.actor(fresh.params, saved.best, ".params"))
         if not all(np.isfinite(weights).all() for weights in jax.tree.leaves(variables.params)):
             logger.warning("%s diverged: its weights are not finite.", saved.path)
         return Loaded(config, env, Policy(actor, jax.device_put(variables)))

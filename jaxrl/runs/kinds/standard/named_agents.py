@@ -5,6 +5,7 @@ from typing import Any
 
 from jaxrl import agents
 from jaxrl.core import Agent, Env
+from jaxrl.envs import cluster
 from jaxrl.errors import UsageError
 
 
@@ -37,5 +38,6 @@ AGENTS: dict[str, Callable[..., Agent]] = {
     "transformer": _ending_in(agents.transformer),
     "simba": _simba,
     "job_scorer": lambda *shape, **settings: agents.job_scorer(*shape[:2], **settings),
+    "node_scorer": lambda *shape, env: cluster.node_scorer(env, *shape[:2]),
     "set_attention": lambda *shape, **settings: agents.set_attention(*shape[:2], **settings),
 }
