@@ -7,7 +7,8 @@ from jaxrl.envs.cluster.machines.models import Cells, Metric, SingleSlot
 from jaxrl.envs.cluster.placement.env import pod_placement
 from jaxrl.envs.cluster.placement.node_scorer import node_scorer
 from jaxrl.envs.cluster.schedule import Schedule
-from jaxrl.envs.cluster.traces.env import TraceReplay, trace_replay
+from jaxrl.envs.cluster.traces.building import trace_replay
+from jaxrl.envs.cluster.traces.env import TraceReplay
 from jaxrl.envs.cluster.traces.priorities import Queue, by_priority
 from jaxrl.envs.cluster.traces.reading import read_trace
 from jaxrl.envs.cluster.traces.replaying import replay

@@ -7,7 +7,7 @@ from jaxrl.envs.cluster.machines import heuristics as for_machines
 from jaxrl.envs.cluster.machines.env import Cluster
 from jaxrl.envs.cluster.placement import heuristics as for_placement
 from jaxrl.envs.cluster.placement.env import Placement
-from jaxrl.envs.cluster.traces import priorities
+from jaxrl.envs.cluster.traces import multifactor, priorities
 from jaxrl.envs.cluster.traces.env import TraceReplay
 
 
@@ -19,4 +19,7 @@ def heuristics(env: Env) -> dict[str, Agent]:
         return for_machines.heuristics(env)
     if isinstance(env, Placement):
         return for_placement.heuristics(env)
-    return priorities.heuristics() if isinstance(env, TraceReplay) else {}
+    if not isinstance(env, TraceReplay):
+        return {}
+    own = multifactor.configured(env)
+    return ({"multifactor": own.agent(env)} if own else {}) | priorities.heuristics()

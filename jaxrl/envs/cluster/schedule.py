@@ -11,7 +11,8 @@ class Schedule(NamedTuple):
     Attributes:
         start: for a job that never started, the episode's end.
         share: the part of the cluster that the job holds while it runs.
-        machine: where it ran, if the cluster has machines; -1 if it never did.
+        machine: where it ran, if the cluster has machines or nodes (the first of several);
+            -1 if it never did.
         shortest_run: the bound of bounded slowdown.
         overflows: how often a queue of fixed size was full.
     """

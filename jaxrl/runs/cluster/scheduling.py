@@ -18,7 +18,7 @@ from jaxrl.core.settings import Count, Whole, checked
 from jaxrl.core.stepping.evaluation import play
 from jaxrl.envs import cluster
 from jaxrl.envs.cluster import Schedule, Trace, TraceReplay
-from jaxrl.envs.cluster.traces.env import as_trace
+from jaxrl.envs.cluster.traces.building import as_trace
 from jaxrl.envs.registry import CLUSTERS, import_object
 from jaxrl.errors import UsageError, unknown_name
 from jaxrl.runs import statistics

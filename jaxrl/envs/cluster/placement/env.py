@@ -117,7 +117,9 @@ class Placement(Env):
     def _fits(self, row: Array, free: Array, models: Array) -> Array:
         cpu, gpus, units, memory, accepted = row
         with_room = sum((x >= units).astype(jnp.int32) for x in free[GPU:])
-        return model.fits((cpu, memory, gpus), (*free[:GPU], with_room)) & (accepted >> models & 1 > 0)  # type: ignore[arg-type]
+        return model.fits((cpu, memory, gpus), (*free[:GPU], with_room)) & (
+            accepted >> models & 1 > 0
+        )  # type: ignore[arg-type]
 
     def step(self, key: Array, state: PlacementState, action: Array) -> tuple[PlacementState, Step]:
         row = self._arriving(state)

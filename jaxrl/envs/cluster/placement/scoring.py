@@ -53,7 +53,9 @@ class ByScore(Agent):
 
         def node_at(index: Array) -> Node:
             free = obs["free"][:, index]
-            return Node(free[CPU], free[MEMORY], free[GPU:], obs["kinds"][index], obs["hosts"][index])
+            return Node(
+                free[CPU], free[MEMORY], free[GPU:], obs["kinds"][index], obs["hosts"][index]
+            )
 
         def by_gpu(node: Node, pod: Pod) -> Array:
             scores = self.score(variables.params, node, pod).astype(jnp.float32)

@@ -1,9 +1,6 @@
 """Windows of a job trace as an env."""
 
-import dataclasses
 import math
-import os
-import zlib
 from typing import Any, Literal
 
 import jax
@@ -14,21 +11,24 @@ from jax.typing import ArrayLike
 
 from jaxrl.core import Env, PyTree, Step, spaces
 from jaxrl.core.env import FOR_HEURISTICS
-from jaxrl.core.settings import Count, NonNegative, Whole, checked, is_traced
-from jaxrl.envs.cluster.traces import picture, pool
+from jaxrl.core.settings import Count, NonNegative, Whole, is_traced
+from jaxrl.envs.cluster.traces import details, picture, pool
+from jaxrl.envs.cluster.traces.on_nodes import OnNodes
 from jaxrl.envs.cluster.traces.protocols import Committed, Protocol, Standard
-from jaxrl.envs.cluster.traces.reading import read_trace
+from jaxrl.envs.cluster.traces.sites.requests import Layout, Request
 from jaxrl.envs.cluster.traces.state import NO_HEAD, ReplayState, Totals, figures
-from jaxrl.envs.cluster.traces.synthetic import synthetic_trace
-from jaxrl.envs.cluster.traces.trace import LATEST, Trace
-from jaxrl.errors import UsageError, logger
+from jaxrl.envs.cluster.traces.trace import LATEST
+from jaxrl.envs.cluster.traces.users import Users
+from jaxrl.errors import UsageError
 
 JOB_COLUMNS = ("present", "wait", "log_wait", "log_estimate", "size", "log_size", "fits", "urgency")
 STATUS_ENTRIES = ("free", "backfilling")
 IN_MEMORY = "<memory>"
 _HOUR, _DAY = 3600, 86_400
 Protocols = Literal["standard", "committed"]
-Backfills = Literal["none", "easy"]
+Backfills = Literal["none", "easy", "conservative", "greedy"]
+Resource = Literal["nodes", "gpus", "gpu_type", "memory", "partition"]
+WEEK = 7 * _DAY
 
 
 class TraceReplay(Env):
@@ -53,8 +53,22 @@ class TraceReplay(Env):
     running_slots: Count | None
     worst_wait_weight: NonNegative
     jobs_checksum: str
+    layout: Layout | None = None
+    cluster: str | None = None
+    add_nodes: str | None = None
+    load_percent: Count = 100
+    ignore: tuple[Resource, ...] = ()
+    drop_misfits: bool = False
+    node_slots: Count | None = None
+    usage_half_life: Whole | None = None
 
     def __post_init__(self) -> None:
+        if self.protocol == "committed" and (self.on_nodes or self.backfill == "greedy"):
+            raise UsageError(
+                "The committed protocol is for a pool of processors, with backfill none or easy."
+            )
+        if self.layout is None and (self.on_nodes or self.half_life is not None):
+            raise UsageError("For nodes, users or conservative backfilling, use trace_replay.")
         jobs, usable = len(self.table), self.processors - self.processors % self.node_size
         if not is_traced(self.table) and (largest := np.max(self.table[:, 2])) > usable:
             raise UsageError(f"processors={self.processors} is too few for a job of {largest}.")
@@ -84,9 +98,21 @@ class TraceReplay(Env):
         return min(self.running_slots or self.processors, self.processors, self.window)
 
     @property
+    def on_nodes(self) -> bool:
+        """For conservative backfilling, a pool is one node."""
+        return self.cluster is not None or self.backfill == "conservative"
+
+    @property
+    def half_life(self) -> int | None:
+        """Of the users' usage; None if that is not kept."""
+        return WEEK if self.usage_half_life is None and self.cluster else self.usage_half_life
+
+    @property
     def max_steps(self) -> int:
-        # Each job is picked once to start, and its arrival and finish may each block one pick.
-        return self.window * (3 if self.protocol == "standard" else 1)
+        # Each job is picked once to start, and its arrival and finish may each block some picks.
+        blocked = len(self._layout.partitions) if self.on_nodes else 1
+        blocked = {"greedy": 0, "conservative": self.slots}.get(self.backfill, blocked)
+        return self.window * (1 + 2 * blocked if self.protocol == "standard" else 1)
 
     @property
     def action_space(self) -> spaces.Space:
@@ -99,6 +125,8 @@ class TraceReplay(Env):
         running = spaces.Box(0, LATEST, (self.most_running,), jnp.int32)
         exact |= dict.fromkeys(("due_in", "free_when_due"), running)
         exact |= {"free": spaces.Box(0, LATEST, (), jnp.int32), "origin": spaces.Box(0, np.inf, ())}
+        if self.half_life is not None:
+            exact |= details.observation_spaces(self._layout, self.slots)
         return spaces.Dict(
             {FOR_HEURISTICS: spaces.Dict(exact)},
             jobs=spaces.Box(-np.inf, np.inf, (self.slots, len(JOB_COLUMNS))),
@@ -115,10 +143,20 @@ class TraceReplay(Env):
 
     def reset_at(self, first: ArrayLike, *, record: bool = False) -> tuple[ReplayState, PyTree]:
         """Start the window at this position. With `record`, `state.starts` keeps every start."""
-        first, zero = jnp.asarray(first, jnp.int32), jnp.int32(0)
-        state = ReplayState(
+        state = self._rules.settle(self.empty_at(first, record))
+        return state, self.observe(state)
+
+    def empty_at(self, first: ArrayLike, record: bool) -> ReplayState:
+        """The state before the window's first job arrives."""
+        first, zero, rules = jnp.asarray(first, jnp.int32), jnp.int32(0), self._rules
+        nodes, users = None, None if self.half_life is None else Users.new(self._layout.users)
+        if isinstance(rules, OnNodes):
+            rows = min(self.node_slots or max(self._layout.most_cpus, self.slots), self.window)
+            nodes = rules.empty(self.slots, rows, record)
+        sizes = self.processors, self.slots, self.most_running
+        return ReplayState(
             first=first,
-            pool=pool.empty(self.processors, self.slots, self.most_running, self._began(first)),
+            pool=pool.empty(*sizes, self._began(first), nodes is not None or users is not None),
             head=jnp.int32(NO_HEAD),
             shadow=zero,
             extra=zero,
@@ -127,9 +165,9 @@ class TraceReplay(Env):
             running_filled=zero,
             cost=jnp.float32(0),
             starts=jnp.full(self.window, -1, jnp.int32) if record else None,
+            nodes=nodes,
+            users=users,
         )
-        state = self._rules.settle(state)
-        return state, self.observe(state)
 
     def step(self, key: Array, state: ReplayState, action: Array) -> tuple[ReplayState, Step]:
         legal, slots = self._rules.legal(state), jnp.arange(self.slots, dtype=jnp.int32)
@@ -156,8 +194,19 @@ class TraceReplay(Env):
 
     @property
     def _rules(self) -> Protocol:
-        kind = Standard if self.protocol == "standard" else Committed
-        return kind(self.job, self.window, self.processors, self.node_size, self.backfill == "easy")
+        def request(position: Array) -> Request:
+            return self._layout.request(position)
+
+        sizes = self.window, self.processors, self.node_size
+        shared = self.job, *sizes, self.backfill, request, self.half_life
+        if self.on_nodes:
+            return OnNodes(*shared, self._layout)
+        return Standard(*shared) if self.protocol == "standard" else Committed(*shared)
+
+    @property
+    def _layout(self) -> Layout:
+        assert self.layout is not None
+        return self.layout
 
     def _began(self, first: Array) -> Array:
         return self.job(first, jnp.int32(0)).submit
@@ -175,7 +224,7 @@ class TraceReplay(Env):
             (log_estimate - math.log(_HOUR)) / 3,
             2 * queue.size / self.processors,
             jnp.log(jnp.maximum(queue.size, 1) / self.processors) / 2 + 1,
-            self._rules.fits(state.pool, queue.size),
+            self._rules.fitting(state),
             jnp.maximum(log_wait - log_estimate, 0) / 3,
         ]
         status = [free / self.processors, state.head != NO_HEAD]
@@ -183,6 +232,9 @@ class TraceReplay(Env):
         exact["held"], running = self._rules.held(queue.size), state.pool.running
         exact["due_in"] = jnp.clip(running.due - state.pool.now, 0, LATEST)
         exact["free_when_due"] = self.processors - running.held_later
+        if state.users is not None:
+            asked = self._layout.request(state.first + queue.number)
+            exact |= details.observe(self._layout, asked, state.users, self._rules.fitting(state))
         return {
             "jobs": jnp.stack([present * x for x in columns], axis=1, dtype=jnp.float32),
             "status": jnp.stack(status, dtype=jnp.float32),
@@ -190,65 +242,3 @@ class TraceReplay(Env):
             FOR_HEURISTICS: exact
             | {"wait": wait, "free": free, "origin": jnp.float32(float(self.origin))},
         }
-
-
-def as_trace(trace: Trace | str | os.PathLike[Any] | None, processors: int | None) -> Trace:
-    """The jobs that a setting stands for: its own, a file's, or synthetic ones for None."""
-    if trace is None:
-        return synthetic_trace(processors=processors or 128)
-    if not isinstance(trace, Trace):
-        return read_trace(trace, processors)
-    if processors in (None, trace.processors):
-        return trace
-    columns = trace.submit, trace.run, trace.size, trace.estimate
-    resized = Trace.quietly_of(*columns, processors or 0, trace.ids)
-    return dataclasses.replace(trace, processors=resized.processors, node_size=1)
-
-
-@checked()
-def trace_replay(
-    trace: str | os.PathLike[Any] | Trace | None = None,
-    *,
-    processors: Count | None = None,
-    start: Whole = 0,
-    stop: Count | None = None,
-    count: Count | None = 1024,
-    protocol: Protocols = "standard",
-    backfill: Backfills = "easy",
-    slots: Count = 128,
-    running_slots: Count | None = None,
-    worst_wait_weight: NonNegative = 0.0,
-    jobs_checksum: str | None = None,
-) -> TraceReplay:
-    """The env `cluster/trace`. Each episode is a random window of the jobs `start` to `stop`.
-
-    Args:
-        trace: an SWF or CSV file, or a `Trace`; by default a synthetic one.
-        processors: the cluster's size, if not the trace's own.
-        count: the jobs in a window; None for all from `start` to `stop`.
-        slots: the longest queue. Further jobs wait behind it in submit order.
-        running_slots: the most jobs that run at once; by default one per processor. The figure
-            `overflows` counts how often this or `slots` was reached.
-        worst_wait_weight: a further cost for each hour of the episode's longest wait.
-        jobs_checksum: worked out afresh; a run stores it, so as not to resume on other jobs.
-    """
-    jobs = as_trace(trace, processors)
-    origin = int(jobs.submit[0])
-    table = np.stack([jobs.submit - origin, jobs.run, jobs.size, jobs.estimate], 1, dtype=np.int32)
-    source = None if trace is None else IN_MEMORY if isinstance(trace, Trace) else jobs.source
-    checksum = f"crc32-{zlib.crc32(table.astype('<i4').tobytes()):08x}"
-    reach = max(stop or 0, start + (count or 1))
-    # A stored run must still load if its file now reads as fewer jobs.
-    if jobs_checksum not in (None, checksum) and len(jobs) < reach:
-        logger.warning(
-            "The trace's jobs are not those that the run trained on. Its windows are cut to the "
-            "%d jobs that there are now.",
-            len(jobs),
-        )
-        start = start if start < len(jobs) else 0  # none of its own jobs is left
-        stop, count = stop and min(stop, len(jobs)), count and min(count, len(jobs) - start)
-    return TraceReplay(
-        *(table, origin, jobs.node_size, source, jobs.processors, start, stop, count),  # type: ignore[arg-type]
-        *(protocol, backfill, slots, running_slots, worst_wait_weight),  # type: ignore[arg-type]
-        jobs_checksum=checksum,
-    )

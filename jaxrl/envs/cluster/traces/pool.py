@@ -8,10 +8,8 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from jaxrl.core import PyTree
 from jaxrl.envs.cluster.traces.trace import LATEST
 
 NEVER = LATEST + 1
@@ -35,6 +33,7 @@ class Running(NamedTuple):
     due: Array  # start + estimate
     held: Array  # processors
     held_later: Array  # processors held by the jobs that are due after this one
+    number: Array | None = None  # as in `Jobs`; kept only where nodes or users need it
 
 
 class Pool(NamedTuple):
@@ -55,26 +54,16 @@ class Pool(NamedTuple):
 
 
 _NO_JOB = Jobs(*[0] * len(Jobs._fields))  # type: ignore[arg-type]
-_NOT_RUNNING = Running(NEVER, NEVER, 0, 0)  # type: ignore[arg-type]
 
 
-def empty(processors: int, slots: int, running_slots: int, now: Array) -> Pool:
+def empty(processors: int, slots: int, running_slots: int, now: Array, numbered: bool) -> Pool:
     queue = Jobs(*(jnp.full(slots, x, jnp.int32) for x in _NO_JOB))
-    running = Running(*(jnp.full(running_slots, x, jnp.int32) for x in _NOT_RUNNING))
+    running = jax.tree.map(lambda x: jnp.full(running_slots, x, jnp.int32), _blank(numbered))
     return Pool(now, jnp.int32(processors), jnp.int32(0), queue, jnp.int32(0), running)
 
 
-def resized(pool: Pool, slots: int, running_slots: int) -> Pool:
-    """With empty rows added to its tables or taken from them, on the host."""
-
-    def table(columns: PyTree, blanks: PyTree, rows: int) -> PyTree:
-        def column(old: Array, blank: int) -> np.ndarray:
-            return np.concatenate([old, np.full(rows, blank, np.int32)])[:rows]
-
-        return jax.tree.map(column, columns, blanks)
-
-    running = table(pool.running, _NOT_RUNNING, running_slots)
-    return pool._replace(queue=table(pool.queue, _NO_JOB, slots), running=running)
+def _blank(numbered: bool) -> Running:
+    return Running(NEVER, NEVER, 0, 0, 0 if numbered else None)  # type: ignore[arg-type]
 
 
 def after(time: Array, seconds: Array) -> Array:
@@ -103,7 +92,7 @@ def release(pool: Pool, do: Array) -> Pool:
     running = pool.running
     relieved = jnp.where(running.due < running.due[0], running.held[0], 0)
     running = running._replace(held_later=running.held_later - relieved)
-    rest = jax.tree.map(_shift_up, running, _NOT_RUNNING)
+    rest = jax.tree.map(_shift_up, running, _blank(running.number is not None))
     return pool._replace(
         now=jnp.where(do, running.finish[0], pool.now),
         free=pool.free + do * running.held[0],
@@ -116,13 +105,12 @@ def start(pool: Pool, slot: Array, job: Jobs, held: Array, do: Array, ties_by_du
 
     Jobs that finish in one second do so in the order that they started, or that they were due.
     """
-    behind = do & (jnp.arange(pool.queue.size.size) >= slot)
     queue = jax.tree.map(
-        lambda column, blank: jnp.where(behind, _shift_up(column, blank), column),
-        *(pool.queue, _NO_JOB),
+        lambda *column: removed(column[0], slot, column[1], do), pool.queue, _NO_JOB
     )
     old, due = pool.running, after(pool.now, job.estimate)
-    new = Running(after(pool.now, job.run), due, held, _held_after(old, due))
+    number = None if old.number is None else job.number
+    new = Running(after(pool.now, job.run), due, held, _held_after(old, due), number)
     old = old._replace(held_later=old.held_later + jnp.where(do & (old.due < due), held, 0))
     later = (old.finish > new.finish) | (ties_by_due & (old.finish == new.finish) & (old.due > due))
     moves, follows = do & later, _shift_down(later)
@@ -133,6 +121,11 @@ def start(pool: Pool, slot: Array, job: Jobs, held: Array, do: Array, ties_by_du
     return pool._replace(
         free=pool.free - do * held, queue=queue, queued=pool.queued - do, running=running
     )
+
+
+def removed(column: Array, slot: Array, blank: int, do: Array) -> Array:
+    """A column of the queue, closed up over this slot."""
+    return jnp.where(do & (jnp.arange(column.size) >= slot), _shift_up(column, blank), column)
 
 
 def reserve(pool: Pool, processors: int, needed: Array) -> tuple[Array, Array]:

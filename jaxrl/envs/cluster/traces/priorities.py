@@ -1,5 +1,6 @@
 """Priority functions, and the agent that follows one. The smallest value goes first."""
 
+import inspect
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from jax.typing import ArrayLike
 
 from jaxrl.core import Agent, Named, PyTree, Variables
 from jaxrl.core.env import FOR_HEURISTICS
+from jaxrl.envs.cluster.traces.details import details_of
 from jaxrl.envs.cluster.traces.trace import LATEST
 from jaxrl.errors import UsageError
 
@@ -72,6 +74,12 @@ class ByPriority(Agent):
     function: Callable[..., Array]
     weights: dict[str, Array]
 
+    @property
+    def reads_details(self) -> bool:
+        """Whether the function has an argument `details`, other than a weight or a default."""
+        found = inspect.signature(self.function).parameters.get("details")
+        return bool(found and found.default is found.empty) and "details" not in self.weights
+
     def init(self, key: Array, inputs: Named) -> Variables:
         return Variables(params=self.weights or ())
 
@@ -79,8 +87,9 @@ class ByPriority(Agent):
         self, variables: Variables, carry: PyTree, inputs: Named, key: Array
     ) -> tuple[PyTree, Named]:
         legal, jobs = inputs["obs"]["action_mask"], queue_of(inputs["obs"])
+        further = {"details": details_of(inputs["obs"])} if self.reads_details else {}
         try:
-            values = self.function(jobs, **variables.params or self.weights)
+            values = self.function(jobs, **further, **variables.params or self.weights)
         except (TypeError, ValueError) as error:
             raise UsageError(
                 "A priority function takes the queue, with defaults for any other arguments, and "
@@ -101,7 +110,8 @@ class ByPriority(Agent):
 def by_priority(function: Callable[..., Array], **weights: ArrayLike) -> Agent:
     """Pick the legal job with the smallest `function(jobs, **weights)`, the oldest on ties.
 
-    `jobs` is a `Queue`, and NaN ranks last. The weights are parameters, so `es` tunes them.
+    `jobs` is a `Queue`, and NaN ranks last. The weights are parameters, so `es` tunes them. A
+    function with an argument `details` is also given the jobs' users, GPUs and so on.
     """
     return ByPriority(function, {k: jnp.float32(v) for k, v in weights.items()})
 

@@ -1,4 +1,4 @@
-"""The two ways to run a queue. Each applies a pick, then runs on until another is needed."""
+"""The ways to run a queue. Each applies a pick, then runs on until another is needed."""
 
 import dataclasses
 from collections.abc import Callable
@@ -10,6 +10,7 @@ from jax import Array
 from jaxrl.core.loops import any_in_batch
 from jaxrl.envs.cluster.traces import pool as pools
 from jaxrl.envs.cluster.traces.pool import NEVER, Jobs, Pool
+from jaxrl.envs.cluster.traces.sites.requests import Request
 from jaxrl.envs.cluster.traces.state import NO_HEAD, ReplayState
 
 
@@ -19,7 +20,17 @@ class Protocol:
     window: int
     processors: int
     node_size: int
-    backfills: bool
+    backfill: str
+    request: Callable[[Array], Request]  # from a job's position in the trace
+    usage_half_life: int | None
+
+    @property
+    def backfills(self) -> bool:
+        return self.backfill == "easy"
+
+    def fitting(self, state: ReplayState) -> Array:
+        """`[slots]` the jobs that there is room for."""
+        return self.fits(state.pool, state.pool.queue.size)
 
     def legal(self, state: ReplayState) -> Array:
         """`[slots]` the jobs that may be picked."""
@@ -68,10 +79,15 @@ class Protocol:
         arrives = job.submit <= state.pool.running.finish[0]
         pool = pools.admit(pools.release(state.pool, do & ~arrives), job, do & arrives)
         filled = do & arrives & pool.queue_is_full & (pool.arrived < self.window)
-        return state._replace(pool=pool, queue_filled=state.queue_filled + filled)
+        if (users := state.users) is not None:
+            number = state.pool.running.number[0]  # type: ignore[index]
+            ended = self.job(state.first, number), self.request(state.first + number)
+            users = users.after(pool.now - state.pool.now, self.usage_half_life or 0)
+            users = users.finished(*ended, do & ~arrives)
+        return state._replace(pool=pool, queue_filled=state.queue_filled + filled, users=users)
 
     def _start(self, state: ReplayState, slot: Array, do: Array) -> ReplayState:
-        job, now = _in_slot(state, slot), state.pool.now
+        job, now = in_slot(state, slot), state.pool.now
         # The order within a second shows only in the committed protocol; this is RLScheduler's.
         ties_by_due = isinstance(self, Committed) and self.backfills
         pool = pools.start(state.pool, slot, job, self.held(job.size), do, ties_by_due)
@@ -79,6 +95,9 @@ class Protocol:
         filled = do & pool.running_is_full & (pool.free > 0) & (totals.jobs < self.window)
         if starts is not None:
             starts = starts.at[jnp.where(do, job.number, starts.size)].set(now, mode="drop")
+        if state.users is not None:
+            request = self.request(state.first + job.number)
+            state = state._replace(users=state.users.started(request, do))
         return state._replace(
             pool=pool, totals=totals, starts=starts, running_filled=state.running_filled + filled
         )
@@ -88,10 +107,12 @@ class Standard(Protocol):
     """At each event time, start picks until one does not fit; with EASY, then pick backfills."""
 
     def legal(self, state: ReplayState) -> Array:
+        if self.backfill == "greedy":  # a job that does not fit is never picked
+            return self._startable(state)
         return jnp.where(state.head == NO_HEAD, super().legal(state), self._startable(state))
 
     def pick(self, state: ReplayState, slot: Array) -> ReplayState:
-        job = _in_slot(state, slot)
+        job = in_slot(state, slot)
         starts = self.fits(state.pool, job.size)
         if self.backfills:
             outlasts = job.estimate > state.shadow - state.pool.now
@@ -123,7 +144,7 @@ class Committed(Protocol):
         return -(-size // self.node_size) * self.node_size
 
     def pick(self, state: ReplayState, slot: Array) -> ReplayState:
-        size = _in_slot(state, slot).size
+        size = in_slot(state, slot).size
         if self.backfills:
             shadow, _ = pools.reserve(state.pool, self.processors, self.held(size))
             state = state._replace(shadow=shadow)
@@ -148,5 +169,5 @@ class Committed(Protocol):
         return self._consume_event(state, do & ~starts)
 
 
-def _in_slot(state: ReplayState, slot: Array) -> Jobs:
+def in_slot(state: ReplayState, slot: Array) -> Jobs:
     return jax.tree.map(lambda column: column.at[slot].get(mode="clip"), state.pool.queue)

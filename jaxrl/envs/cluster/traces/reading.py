@@ -16,6 +16,7 @@ from jaxrl.errors import UsageError, blaming, logger
 from jaxrl.tables import delimited, text
 
 _CACHED_TRACES = 4
+_UNIX_TIMES = 5e8, 5e9
 
 Version = tuple[int, int]  # a file's size, and when it was last changed
 
@@ -65,10 +66,21 @@ def _read(file: Path, version: Version, processors: int | None) -> Trace:
         )
     if jobs.dropped and not jobs.size.size:
         raise UsageError(f"The trace has no usable job; {causes(jobs.dropped)}.")
-    trace = Trace.quietly_of(jobs.submit, jobs.run, jobs.size, jobs.estimate, processors, jobs.ids)
+    needed = jobs.submit, jobs.run, jobs.size, jobs.estimate
+    trace = Trace.quietly_of(*needed, processors, jobs.ids, jobs.details)
     dropped = {**jobs.dropped, **trace.dropped}
-    for array in (trace.ids, trace.submit, trace.run, trace.size, trace.estimate):
+    for array in (
+        trace.ids,
+        trace.submit,
+        trace.run,
+        trace.size,
+        trace.estimate,
+        *trace.details.values(),
+    ):
         array.setflags(write=False)
+    # A clock that reads over 15 years at the first job is taken to be Unix time.
+    epoch = 0 if _UNIX_TIMES[0] < trace.submit[0] < _UNIX_TIMES[1] else jobs.epoch
+    trace = dataclasses.replace(trace, unread=jobs.unread, epoch=epoch)
     node_size = _node_size(jobs, processors)
     trace = dataclasses.replace(trace, node_size=node_size, dropped=dropped, source=str(file))
     if dropped:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,15 +13,22 @@ from jaxrl.core import Agent, Policy, PyTree
 from jaxrl.core.policy import as_policy
 from jaxrl.envs.cluster.schedule import Schedule
 from jaxrl.envs.cluster.traces import pool
-from jaxrl.envs.cluster.traces.env import TraceReplay
+from jaxrl.envs.cluster.traces.env import WEEK, TraceReplay
 from jaxrl.envs.cluster.traces.priorities import ByPriority
 from jaxrl.envs.cluster.traces.state import ReplayState
 from jaxrl.envs.cluster.traces.trace import LATEST
 from jaxrl.errors import UsageError, logger
 
 _FIRST_RUNNING_SLOTS = 128
+_FIRST_NODE_SLOTS = 8
 _GROWTH = 4
 _JOBS_PER_STRETCH = 1024
+
+
+class _Sizes(NamedTuple):
+    slots: int
+    running_slots: int
+    node_slots: int
 
 
 def replay(
@@ -39,9 +46,12 @@ def replay(
     device, schedules = _cpu_device(), []
 
     @functools.cache
-    def sized(slots: int, running_slots: int) -> TraceReplay:
-        return jax.device_put(env.replace(slots=slots, running_slots=running_slots), device)
+    def sized(sizes: _Sizes) -> TraceReplay:
+        return jax.device_put(env.replace(**sizes._asdict()), device)
 
+    agent = policy.agent if isinstance(policy, Policy) else policy
+    if isinstance(agent, ByPriority) and agent.reads_details and env.half_life is None:
+        env = env.replace(usage_half_life=WEEK)
     with jax.default_device(device):
         on_cpu = jax.device_put(as_policy(policy, env), device)
         for first in [env.start] if firsts is None else firsts:
@@ -62,33 +72,54 @@ def _cpu_device() -> Any:
 
 
 def _play_window(
-    sized: Callable[[int, int], TraceReplay], least_slots: int, policy: Policy, first: int
+    sized: Callable[[_Sizes], TraceReplay], least_slots: int, policy: Policy, first: int
 ) -> ReplayState:
     """A pick costs as much as the tables are long, so they grow and shrink with the need.
 
     A stretch that fills one is played again with a longer one.
     """
     elastic = isinstance(policy.agent, ByPriority)
-    slots, running_slots = least_slots, _FIRST_RUNNING_SLOTS
+    sizes = _Sizes(least_slots, _FIRST_RUNNING_SLOTS, _FIRST_NODE_SLOTS)
+    if sized(sizes).cluster is None:
+        sizes = sizes._replace(node_slots=_FIRST_RUNNING_SLOTS)  # the pool is one node
     state, carry = None, policy.initial_carry
     while True:
-        env = sized(slots, running_slots)
+        env = sized(sizes)
         if state is None:
             after, carry_after = _begin(env, first), carry
         else:
-            fitted = state._replace(pool=pool.resized(state.pool, slots, env.most_running))
-            after, carry_after = _play_stretch(env, policy, fitted, carry, elastic)
+            after, carry_after = _play_stretch(env, policy, _fitted(state, env), carry, elastic)
         after = jax.device_get(after)
         if after.running_filled:
-            running_slots *= _GROWTH
+            sizes = sizes._replace(running_slots=sizes.running_slots * _GROWTH)
+        elif after.nodes_filled:
+            sizes = sizes._replace(node_slots=sizes.node_slots * 2)
         elif after.queue_filled and elastic:
-            slots *= _GROWTH
+            sizes = sizes._replace(slots=sizes.slots * _GROWTH)
         elif after.totals.jobs == env.window:
             return after
         else:
             state, carry = after, carry_after
-            while slots > least_slots and 2 * _GROWTH * after.pool.queued < slots:
-                slots //= _GROWTH
+            while sizes.slots > least_slots and 2 * _GROWTH * after.pool.queued < sizes.slots:
+                sizes = sizes._replace(slots=sizes.slots // _GROWTH)
+
+
+def _fitted(state: ReplayState, env: TraceReplay) -> ReplayState:
+    """With empty rows added to its tables or taken from them, on the host."""
+
+    def fitted(old: np.ndarray, blank: Array) -> np.ndarray:
+        if old.shape == blank.shape:
+            return old
+        new, shared = np.array(blank), tuple(map(slice, np.minimum(old.shape, blank.shape)))
+        new[shared] = old[shared]
+        return new
+
+    return jax.tree.map(fitted, state, _empty(env))
+
+
+@jax.jit
+def _empty(env: TraceReplay) -> ReplayState:
+    return env.empty_at(0, record=True)
 
 
 @jax.jit
@@ -104,7 +135,7 @@ def _play_stretch(
     goal = jnp.minimum(state.totals.jobs + _JOBS_PER_STRETCH, env.window)
 
     def goes_on(now: tuple[ReplayState, PyTree]) -> Array:
-        full = now[0].running_filled + elastic * now[0].queue_filled
+        full = now[0].running_filled + now[0].nodes_filled + elastic * now[0].queue_filled
         return (now[0].totals.jobs < goal) & (full == 0)
 
     def pick(now: tuple[ReplayState, PyTree]) -> tuple[ReplayState, PyTree]:
@@ -132,6 +163,7 @@ def _schedule(env: TraceReplay, state: ReplayState) -> Schedule:
         run=run,
         share=size / env.processors,
         started=np.ones(env.window, bool),
+        machine=np.asarray(state.nodes.first_nodes) if state.nodes and env.cluster else None,
         shortest_run=pool.SHORTEST_COUNTED_RUN,
         overflows=int(state.queue_filled),
     )

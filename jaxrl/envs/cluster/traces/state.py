@@ -6,6 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.envs.cluster.traces.pool import Jobs, Pool, after, bounded_slowdown
+from jaxrl.envs.cluster.traces.timeline import Holdings, Reservations
+from jaxrl.envs.cluster.traces.users import Users
 
 NO_HEAD = -1
 
@@ -37,6 +39,19 @@ class Totals(NamedTuple):
         )
 
 
+class NodeState(NamedTuple):
+    """The reservations and the next three flags last until the next event."""
+
+    running: Holdings
+    reserved: Reservations
+    closed: Array  # [nodes] no job may start on it
+    blocked: Array  # [partitions] one of its jobs was picked, and waits
+    passed: Array  # [slots] this job was
+    startable: Array  # [slots]
+    filled: Array  # how often a node ran out of rows
+    first_nodes: Array | None  # [count] of each job, if recorded
+
+
 class ReplayState(NamedTuple):
     first: Array  # the window's position in the trace
     pool: Pool
@@ -48,6 +63,12 @@ class ReplayState(NamedTuple):
     running_filled: Array
     cost: Array  # minus the return so far
     starts: Array | None  # [count] each job's start, if recorded
+    nodes: NodeState | None = None
+    users: Users | None = None
+
+    @property
+    def nodes_filled(self) -> Array | int:
+        return 0 if self.nodes is None else self.nodes.filled
 
 
 def figures(state: ReplayState, count: int, processors: int, began: Array) -> dict[str, Array]:
@@ -64,5 +85,5 @@ def figures(state: ReplayState, count: int, processors: int, began: Array) -> di
         "makespan": makespan,
         "utilisation": totals.work / makespan / processors,
         "unfinished": count - totals.jobs,
-        "overflows": state.queue_filled + state.running_filled,
+        "overflows": state.queue_filled + state.running_filled + state.nodes_filled,
     }

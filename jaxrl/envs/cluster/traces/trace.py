@@ -7,11 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxrl.core.settings import Count, coerce
-from jaxrl.errors import UsageError, logger
+from jaxrl.errors import UsageError, logger, unknown_name
 
 # Replay keeps times as int32 seconds from the first submission, which gives 68 years.
 LATEST = 2**31 - 2
 MOST_PROCESSORS = 2**30
+_COLUMNS = ("ids", "submit", "run", "size", "estimate")
+_NAMED = ("user", "partition", "gpu_type", "others")
+_DETAILS = (*_NAMED, "start", "nodes", "gpus", "memory", "billing")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -28,6 +31,9 @@ class Trace:
         dropped: how many jobs cleaning removed, by cause.
         without_estimate: how many of the rest have their run time as their estimate.
         source: the file, if there is one.
+        details: the further `[jobs]` columns that the log has; see `of`.
+        unread: why each further column that is left out could not be read.
+        epoch: the Unix time at which the log's clock reads 0, if that is known.
     """
 
     ids: np.ndarray
@@ -40,9 +46,18 @@ class Trace:
     dropped: Mapping[str, int] = dataclasses.field(default_factory=dict)
     without_estimate: int = 0
     source: str | None = None
+    details: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    unread: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    epoch: int | None = None
 
     def __len__(self) -> int:
         return len(self.submit)
+
+    def taking(self, positions: np.ndarray) -> "Trace":
+        """Only the jobs at these ascending positions."""
+        columns = {name: getattr(self, name)[positions] for name in _COLUMNS}
+        details = {name: column[positions] for name, column in self.details.items()}
+        return dataclasses.replace(self, **columns, details=details)
 
     @staticmethod
     def of(
@@ -53,6 +68,7 @@ class Trace:
         *,
         processors: int,
         ids: ArrayLike | None = None,
+        **details: ArrayLike,
     ) -> "Trace":
         """Clean and sort `[jobs]` columns.
 
@@ -60,8 +76,17 @@ class Trace:
         counted in a warning. An estimate that is not positive becomes the run time. Times are
         seconds or NumPy's dates and durations. They are rounded to whole seconds, and to at least
         one for a run time or an estimate.
+
+        Args:
+            **details: any of `user`, `partition` and `gpu_type`, as names or numbers; the recorded
+                `start`; and a job's `nodes`, `gpus`, `memory` in MiB and `billing`, each in all.
+                An empty name or a negative number is unknown.
         """
-        trace = Trace.quietly_of(submit, run, size, estimate, processors, ids)
+        if unknown := [name for name in details if name not in _DETAILS]:
+            raise unknown_name("column", unknown[0], _DETAILS)
+        trace = Trace.quietly_of(submit, run, size, estimate, processors, ids, details)
+        if np.asarray(submit).dtype.kind == "M":
+            trace = dataclasses.replace(trace, epoch=0)
         if trace.dropped:
             logger.warning("The trace %s", trace.dropping_report())
         return trace
@@ -78,6 +103,7 @@ class Trace:
         estimate: ArrayLike | None,
         processors: int,
         ids: ArrayLike | None,
+        details: Mapping[str, ArrayLike] | None = None,
     ) -> "Trace":
         processors = coerce("processors", processors, Count)
         if processors > MOST_PROCESSORS:
@@ -87,6 +113,7 @@ class Trace:
         columns = np.stack(_checked(names, submit=submit, run=run, size=size, estimate=estimate))
         kept, dropped = _usable(*columns[:3])
         order = np.flatnonzero(kept)[np.argsort(columns[0, kept], kind="stable")]
+        further = {name: _detail(name, x, names)[order] for name, x in (details or {}).items()}
         names, (submits, runs, sizes, estimates) = names[order], columns[:, order]
         unknown = int(np.sum(estimates <= 0))
         estimates = np.minimum(np.where(estimates > 0, estimates, runs), LATEST)
@@ -103,7 +130,25 @@ class Trace:
             )
         seconds = np.rint([submits, np.maximum(runs, 1), np.ceil(sizes), np.maximum(estimates, 1)])
         submits, runs, sizes, estimates = seconds.astype(np.int64)
-        return Trace(names, submits, runs, sizes, estimates, processors, 1, dropped, unknown)
+        trace = Trace(names, submits, runs, sizes, estimates, processors, 1, dropped, unknown)
+        return dataclasses.replace(trace, details=further)
+
+
+def coded(column: np.ndarray) -> tuple[list[str], np.ndarray]:
+    """The distinct names in a column of names or numbers, and each job's place among them."""
+    if column.dtype.kind not in "iuf":
+        places: dict[str, int] = {}
+        codes = [places.setdefault(str(name), len(places)) for name in column.tolist()]
+        return list(places), np.array(codes, int)
+    numbers, found = np.unique(np.maximum(column.astype(float), -1), return_inverse=True)
+    return [f"{number:.15g}" if number >= 0 else "" for number in numbers], found
+
+
+def _detail(name: str, values: ArrayLike, ids: np.ndarray) -> np.ndarray:
+    column = np.asarray(values)
+    if column.shape != ids.shape:
+        raise UsageError(f"{name} has shape {column.shape}, but there are {ids.size} jobs.")
+    return column if name in _NAMED else np.nan_to_num(_numbers(column), nan=-1).clip(-1, 2**53)
 
 
 def causes(dropped: Mapping[str, int]) -> str:

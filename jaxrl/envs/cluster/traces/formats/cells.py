@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from jaxrl.envs.cluster.traces.formats.columns import Column
 
 UNKNOWN = -1.0
-_NO_VALUE = {"", "-", "unknown", "none", "null", "na", "n/a", "#n/a", "nan", "nat"}
+NO_VALUE = {"", "-", "unknown", "none", "null", "na", "n/a", "#n/a", "nan", "nat"}
 _NO_LIMIT = {"unlimited", "partition_limit", "partition+", "invalid", "inf", "infinite"}
 # No clock in seconds gets here before the year 5000, and one in milliseconds did in 1973.
 _LATEST_SECONDS = 1e11
@@ -49,7 +49,7 @@ class Cells:
         if text[-1:] in ("K", "k", "M"):  # Slurm's units are binary, and rounded to two decimals
             scale = 1024**2 if text[-1] == "M" else 1024
             return round(self._number(text[:-1], "a number of processors") * scale, 0)
-        if text.lower() in _NO_VALUE:
+        if text.lower() in NO_VALUE:
             return UNKNOWN
         value = self._number(text, "a number of processors")
         if value % 1:
@@ -59,7 +59,7 @@ class Cells:
     def duration(self, text: str, column: Column) -> float:
         if ":" in text:
             return self._clock_duration(text)
-        if text.lower() in _NO_VALUE or text.lower() in _NO_LIMIT:
+        if text.lower() in NO_VALUE or text.lower() in _NO_LIMIT:
             return UNKNOWN
         value = self._number(text, "a duration in seconds or as [D-]HH:MM:SS")
         if column.name == "timelimit" and column.unit is None and value > 0:
@@ -71,10 +71,10 @@ class Cells:
 
     def moment(self, text: str, column: Column) -> float:
         """Seconds on the file's own clock, or since 1970 for a date."""
-        if text.lower() in _NO_VALUE:
+        if text.lower() in NO_VALUE:
             return UNKNOWN
         if not text.isdigit() and _DATE_SIGN.search(text):
-            date = _date(text)
+            date = parse_date(text)
             self._keep_to("dates with a time zone" if date.tzinfo else "dates without a time zone")
             return (date if date.tzinfo else date.replace(tzinfo=UTC)).timestamp()
         seconds = self._number(text, "seconds or a date like 2024-03-01T14:30:00")
@@ -125,7 +125,7 @@ class Cells:
         return text.replace(",", ".").replace("−", "-")
 
 
-def _date(text: str) -> datetime:
+def parse_date(text: str) -> datetime:
     try:
         return datetime.fromisoformat(text)
     except ValueError:

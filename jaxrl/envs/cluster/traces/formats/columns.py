@@ -7,7 +7,8 @@ from typing import NamedTuple
 from jaxrl.tables.text import line_error, quoted
 
 SACCT_COMMAND = (
-    "sacct -a -X -D -P -S START -o JobID,Submit,Eligible,ElapsedRaw,NCPUS,Timelimit,State"
+    "sacct -a -X -D -P -S START -o JobID,Submit,Eligible,ElapsedRaw,NCPUS,Timelimit,State,"
+    "Start,User,Partition,NNodes,AllocTRES,ReqTRES"
 )
 
 # Names are in lower case, without spaces or punctuation. Of two for one role, the first wins.

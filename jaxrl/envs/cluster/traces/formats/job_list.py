@@ -2,6 +2,7 @@
 
 import array
 import collections
+import dataclasses
 import functools
 import operator
 import re
@@ -14,6 +15,7 @@ import numpy as np
 from jaxrl.envs.cluster.traces.formats import columns
 from jaxrl.envs.cluster.traces.formats.cells import UNKNOWN, BadCell, Cells
 from jaxrl.envs.cluster.traces.formats.columns import Column
+from jaxrl.envs.cluster.traces.formats.details import DetailReader
 from jaxrl.envs.cluster.traces.formats.jobs import JOB_LOG, SAME_JOB, Jobs
 from jaxrl.errors import UsageError
 from jaxrl.tables import delimited
@@ -54,7 +56,9 @@ def read(path: Path, header: delimited.Header) -> Jobs:
         )
     from_slurm = slurm_size or _name(chosen, "requested") == "reqcpus"
     lines = delimited.rows(path, JOB_LOG, header)
-    rows = _parse(lines, chosen, _parsers(header, chosen), from_slurm)
+    cells = Cells(grouping_dots=header.separator in ";|\t", from_sacct=header.from_sacct)
+    further = DetailReader(header.titles, chosen.get("start"), dataclasses.replace(cells))
+    rows = _parse(lines, chosen, _parsers(cells, chosen), from_slurm, further)
     values, count = rows.values, len(rows.states)
     if "run" not in values:  # Slurm's Elapsed also leaves out the time suspended
         ran = values["end"] - values["start"] - np.maximum(values.get("suspended", 0), 0)
@@ -73,6 +77,10 @@ def read(path: Path, header: delimited.Header) -> Jobs:
         kept &= ~unusable
     ended = kept & (rows.states == _ENDED)
     doubts = _namesakes(ids[ended], values["submit"][ended]) if ids_recur else []
+    size = np.max([values[role] for role in ("size", "requested") if role in values], axis=0)
+    details = {name: column[kept] for name, column in further.details(size).items()}
+    if further.cells.clock not in (None, cells.clock) and details.pop("start", None) is not None:
+        further.unread["start"] = f"It has {further.cells.clock}, but submit has {cells.clock}."
     values = {role: column[kept] for role, column in values.items()}
     submit = values["submit"]
     _refuse_spreadsheet_days(submit, chosen["submit"])
@@ -82,10 +90,13 @@ def read(path: Path, header: delimited.Header) -> Jobs:
         # A hold, a dependency or --begin keeps a job out of the queue until it is eligible.
         submit=np.maximum(submit, values.get("eligible", submit)),
         run=values["run"],
-        size=np.max([values[role] for role in ("size", "requested") if role in values], axis=0),
+        size=size[kept],
         estimate=values.get("estimate"),
         dropped=dropped,
         doubts=doubts,
+        details=details,
+        unread=further.unread,
+        epoch=None if cells.clock == "numbers" else 0,
     )
 
 
@@ -93,8 +104,7 @@ def _name(chosen: Mapping[str, Column], role: str) -> str | None:
     return chosen[role].name if role in chosen else None
 
 
-def _parsers(header: delimited.Header, chosen: Mapping[str, Column]) -> dict[str, Parser]:
-    cells = Cells(grouping_dots=header.separator in ";|\t", from_sacct=header.from_sacct)
+def _parsers(cells: Cells, chosen: Mapping[str, Column]) -> dict[str, Parser]:
     parsers: dict[str, Parser] = {"submit": cells.moment, "estimate": cells.duration}
     parsers |= {"size": cells.count, "requested": cells.count, "eligible": cells.moment}
     # A stated run time comes first: end - start is an hour out when the clocks change.
@@ -110,6 +120,7 @@ def _parse(
     chosen: Mapping[str, Column],
     parsers: Mapping[str, Parser],
     from_slurm: bool,
+    further: DetailReader,
 ) -> _Rows:
     ids, states, identities = [], array.array("b"), array.array("q")
     values = {role: array.array("d") for role in parsers}
@@ -127,6 +138,7 @@ def _parse(
             ids.append(_id(cells[id_column.position].strip(), number))
             by_roles = from_slurm and state != _INTERRUPTED
             identities.append(hash(identity(cells) if by_roles else tuple(cells)))
+        further.add(number, cells)
         for column, parser, append in plan:
             text = cells[column.position].strip()
             try:

@@ -17,6 +17,7 @@ class Jobs(NamedTuple):
     Attributes:
         dropped: the records that the parser left out, by cause.
         doubts: a warning for each thing that could have been read in another way.
+        details, unread, epoch: as in `Trace`.
     """
 
     ids: np.ndarray | None
@@ -28,3 +29,6 @@ class Jobs(NamedTuple):
     nodes: int | None = None
     dropped: Mapping[str, int] = {}
     doubts: Sequence[str] = ()
+    details: Mapping[str, np.ndarray] = {}
+    unread: Mapping[str, str] = {}
+    epoch: int | None = None

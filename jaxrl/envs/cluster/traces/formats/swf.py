@@ -32,17 +32,18 @@ FIELDS = (
     "preceding job",
     "think time",
 )
-_USED = [0, 1, 3, 4, 7, 8, 10]
+_USED = [0, 1, 3, 4, 7, 8, 10, 2, 6, 9, 11, 15]
 _CONTINUED, _LAST_PARTS = 2, (3, 4)  # the statuses of partial executions
 # Integers parse five times as fast, and the fields that are only checked nearly always hold them.
 _LAYOUTS = [
     [(name, float if at in decimal else np.int64) for at, name in enumerate(FIELDS)]
-    for decimal in ([*_USED[:-1], FIELDS.index("CPU time")], range(len(FIELDS)))
+    for decimal in ([*_USED[:6], FIELDS.index("CPU time")], range(len(FIELDS)))
 ]
 # The sizes of partitions may follow the total, in parentheses.
 _CLUSTER = re.compile(
     r"[ \t]*;[ \t]*(MaxProcs|MaxNodes)[ \t]*:[ \t]*([^\s(]*(?:[ \t]+\d+\b)*)", re.IGNORECASE
 )
+_EPOCH = re.compile(r"^[ \t]*;[ \t]*UnixStartTime[ \t]*:[ \t]*(\d{1,10})\b", re.I | re.M)
 _NOT_A_JOB = re.compile(r"[\s,]*(;|$)")
 
 
@@ -54,18 +55,20 @@ def is_job(line: str) -> bool:
 def read(blocks: Iterable[tuple[int, str]]) -> Jobs:
     tables, stated = [np.empty((0, len(_USED)))], dict[str, list[int]]()
     first_job: list[str] = []
+    epoch = None
     for first, text in blocks:
         lines = text.split("\n")
         if first == 1:
             titles = _count_titles(lines)
             first, lines = first + titles, lines[titles:]
         if ";" in text:
+            epoch = epoch or _EPOCH.search(text)
             for name, value in _cluster(lines, first):
                 stated.setdefault(name, []).append(value)
         first_job = first_job or next((_fields(x) for x in lines if not _NOT_A_JOB.match(x)), [])
         tables.append(_table(lines, first, first_job[len(FIELDS) :])[:, _USED])
     records = np.concatenate(tables)
-    ids, submit, run, allocated, requested, estimate, _ = _whole_jobs(records).T
+    ids, submit, run, allocated, requested, estimate, _, *further = _whole_jobs(records).T
     if np.all((ids % 1 == 0) & (np.abs(ids) < 2**53)):
         ids = ids.astype(np.int64)
     size, nodes = np.maximum(allocated, requested), stated.get("MaxNodes", [None])[0]
@@ -77,12 +80,25 @@ def read(blocks: Iterable[tuple[int, str]]) -> Jobs:
         for name, values in stated.items()
         if (other := next((value for value in values if value != values[0]), None))
     ]
-    return Jobs(ids, submit, run, size, estimate, processors, nodes, dropped, doubts)
+    jobs = Jobs(ids, submit, run, size, estimate, processors, nodes, dropped, doubts)
+    began = int(epoch[1]) if epoch else 0
+    return jobs._replace(details=_details(submit, size, *further), epoch=began or None)
+
+
+def _details(submit: np.ndarray, size: np.ndarray, *fields: np.ndarray) -> dict[str, np.ndarray]:
+    wait, used, requested, user, partition = fields
+    each = np.where(requested > 0, requested, used)  # KiB for each processor
+    start, memory = (
+        np.where(wait < 0, -1, submit + wait),
+        np.where(each > 0, each * size / 1024, -1),
+    )
+    details = {"start": start, "memory": memory, "user": user, "partition": partition}
+    return {name: column for name, column in details.items() if np.any(column >= 0)}
 
 
 def _whole_jobs(records: np.ndarray) -> np.ndarray:
     """One record for a job that ran in parts: its summary line, or else the parts added up."""
-    ids, status = records[:, 0], records[:, -1]
+    ids, status = records[:, 0], records[:, 6]
     is_last = np.isin(status, _LAST_PARTS)
     is_part = is_last | (status == _CONTINUED)
     if not is_part.any():
