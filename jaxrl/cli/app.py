@@ -8,7 +8,7 @@ import sys
 import typer
 
 import jaxrl
-from jaxrl.cli import inspecting, scheduling, training
+from jaxrl.cli import inspecting, placing, scheduling, training
 from jaxrl.errors import SimulatorError, UsageError
 
 _OBJECTS_PER_COLLECTION = 100_000
@@ -21,6 +21,8 @@ Examples:
   jaxrl compare runs/a runs/s random
   jaxrl collect runs/a --out data/pole-v0
   jaxrl schedule log.swf.gz --policy fcfs,sjf
+  jaxrl tune jobs.txt --cluster slurm.conf
+  jaxrl place nodes.csv pods.csv --policy fgd,best_fit
   jaxrl plot runs/s
   jaxrl render runs/a
   jaxrl export runs/a
@@ -44,6 +46,8 @@ app.command("assess")(inspecting.assess)
 app.command("compare")(inspecting.compare)
 app.command("collect")(inspecting.collect)
 app.command("schedule")(scheduling.schedule)
+app.command("tune")(scheduling.tune)
+app.command("place")(placing.place)
 app.command("plot")(inspecting.plot)
 app.command("render")(inspecting.render)
 app.command("export")(inspecting.export)

@@ -67,6 +67,17 @@ def parse(overrides: Iterable[str] | None) -> dict[str, Any]:
     return parse_overrides(overrides or [])
 
 
+def option(description: str, *names: str) -> Any:
+    """One whose description says what its default is."""
+    return typer.Option(*names, help=description, show_default=False)
+
+
+def split(words: Iterable[str] | None) -> list[str]:
+    """At commas, other than those in a path."""
+    parts = [part for x in words or [] for part in ([x] if os.path.exists(x) else x.split(","))]
+    return [part.strip() for part in parts if part.strip()]
+
+
 def print_json(result: Any) -> None:
     from jaxrl.runs.storage.folder import to_json
 

@@ -1,4 +1,4 @@
-"""The command that replays jobs under several schedulers."""
+"""The commands that replay jobs under several schedulers, and that tune one."""
 
 import os
 from pathlib import Path
@@ -7,32 +7,18 @@ from typing import Annotated, Any
 import typer
 
 from jaxrl import runs
-from jaxrl.cli.common import (
-    Json,
-    Overrides,
-    Seed,
-    parse,
-    print_json,
-    print_table,
-    show_interval,
-    working,
-)
+from jaxrl.cli import schedule_tables
+from jaxrl.cli.common import Json, Overrides, Seed, option, parse, print_json, split, working
 from jaxrl.errors import UsageError
 
-_COLUMNS = {
-    "avg_wait": "mean wait",
-    "p99_wait": "99% wait",
-    "max_wait": "worst wait",
-    "makespan": "makespan",
-    "utilisation": "utilisation",
-}
-_ONLY_IF_ANY = {"unstarted": "never started", "overflows": "queue was full"}
 # A replay is a long loop of tiny operations. This has a CPU run it as one kernel, not one by one.
 _WHOLE_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=1000000000"
 
-
-def _option(description: str) -> Any:
-    return typer.Option(help=description, show_default=False)
+Backfill = Annotated[str | None, option("none, easy, conservative or greedy; by default easy.")]
+Cluster = Annotated[Path | None, option("A slurm.conf, or a CSV file of nodes.")]
+Processors = Annotated[int | None, option("The size of a pool, if not the trace's.")]
+AddNodes = Annotated[list[str] | None, option("What if: more nodes like these, as in gpu:2.")]
+Load = Annotated[float | None, option("What if: jobs arrive this many times as fast, as in 1.2.")]
 
 
 def schedule(
@@ -40,92 +26,131 @@ def schedule(
     overrides: Overrides = None,
     policy: Annotated[
         list[str] | None,
-        _option("A heuristic, a run or my.module:priority; several with commas. Default: all."),
+        option(
+            "A heuristic, a run, a tuned priority's file or my.module:priority; several with "
+            "commas. Default: all the heuristics."
+        ),
     ] = None,
-    backfill: Annotated[str | None, _option("none or easy; by default easy.")] = None,
-    protocol: Annotated[str | None, _option("standard, or RLScheduler's: committed.")] = None,
-    processors: Annotated[int | None, _option("The cluster's size, if not the trace's.")] = None,
-    start: Annotated[list[str] | None, _option("Each window's first job, from 0.")] = None,
-    count: Annotated[int | None, _option("The jobs in a window; by default all.")] = None,
-    stride: Annotated[int | None, _option("Slide the window to the end in such steps.")] = None,
-    episodes: Annotated[int | None, _option("An env's job sets; by default 32.")] = None,
+    cluster: Cluster = None,
+    backfill: Backfill = None,
+    protocol: Annotated[str | None, option("standard, or RLScheduler's: committed.")] = None,
+    processors: Processors = None,
+    add_nodes: AddNodes = None,
+    load: Load = None,
+    since: Annotated[str | None, option("Only jobs submitted from this date.", "--from")] = None,
+    until: Annotated[str | None, option("Only jobs submitted before this date.")] = None,
+    start: Annotated[list[str] | None, option("Each window's first job, from 0.")] = None,
+    count: Annotated[int | None, option("The jobs in a window; by default all.")] = None,
+    stride: Annotated[int | None, option("Slide the window to the end in such steps.")] = None,
+    episodes: Annotated[int | None, option("An env's job sets; by default 32.")] = None,
     seed: Seed = 1,
     best: Annotated[bool, typer.Option("--best", help="Use each run's best weights.")] = False,
-    out: Annotated[Path | None, _option("A folder for each job's times, and plots.")] = None,
+    out: Annotated[Path | None, option("A folder for each job's times, and plots.")] = None,
     json: Json = False,
 ) -> None:
-    """Replay a trace (SWF or CSV), or a cluster env's own jobs, under several schedulers.
+    """Replay a trace (sacct, SWF or CSV), or a cluster env's own jobs, under several schedulers.
 
     \b
+    jaxrl schedule jobs.txt --cluster slurm.conf --add-nodes gpu:2 --from 2024-03-01
     jaxrl schedule log.swf.gz --policy sjf,runs/a --count 1024 --stride 512 --out replay
     jaxrl schedule cluster/deeprm env.load=1.1
     """
-    flags = {"backfill": backfill, "protocol": protocol, "processors": processors, "count": count}
     if bare := [word for word in overrides or [] if "=" not in word]:
         raise UsageError(f"{bare[0]!r} is no name=value. Did you mean --policy {bare[0]}?")
     os.environ.setdefault("XLA_FLAGS", _WHOLE_LOOPS)
     with working():
-        _leave_accelerators_alone(source)
-        from jaxrl.runs.config.settings import section
         from jaxrl.runs.config.syntax import parse_value
 
-        words = [f"env.{word.removeprefix('env.')}" for word in overrides or []]
-        words += [f"env.{name}={str(x).lower()}" for name, x in flags.items() if x is not None]
-        settings = section(parse(words), "env")
-        own: dict[str, Any] = {"stride": stride, "episodes": episodes, "seed": seed}
-        own |= {"best": best, "out": out}
-        own["start"] = start and [parse_value("--start", word) for word in _split(start)]
-        if flagged := [name for name in settings if name in (*own, "policy", "policies", "source")]:
-            raise UsageError(f"{flagged[0]} is no setting of the env. See `jaxrl schedule --help`.")
-        result = runs.schedule(source, _split(policy or []), **own, **settings)
+        if is_trace := _is_trace(source):
+            _leave_accelerators_alone()
+        own: dict[str, Any] = {"stride": stride, "episodes": episodes, "seed": seed, "best": best}
+        own |= {"since": since, "until": until, "out": out}
+        own["start"] = start and [parse_value("--start", word) for word in split(start)]
+        flags = {"backfill": backfill, "protocol": protocol, "processors": processors}
+        flags |= {"count": count} | (_load_percent(load) if is_trace else {"load": load})
+        settings = _settings("schedule", overrides, flags, cluster, add_nodes, [*own, "policies"])
+        result = runs.schedule(source, split(policy), **own, **settings)
     if json:
         print_json(result)
     else:
-        _print(result)
+        schedule_tables.print_schedule(result)
 
 
-def _leave_accelerators_alone(source: str) -> None:
+def tune(
+    source: Annotated[str, typer.Argument(metavar="TRACE")],
+    overrides: Overrides = None,
+    priority: Annotated[
+        str | None, option("multifactor, the default with a slurm.conf, or features.")
+    ] = None,
+    cluster: Cluster = None,
+    backfill: Backfill = None,
+    processors: Processors = None,
+    add_nodes: AddNodes = None,
+    load: Load = None,
+    train_percent: Annotated[int, typer.Option(help="The part of the jobs to fit.")] = 60,
+    test_from: Annotated[str | None, option("Or the date at which the test jobs begin.")] = None,
+    count: Annotated[int | None, option("The jobs in a test window; at most 1,024.")] = None,
+    worst_wait: Annotated[
+        float | None, option("The hours that a job may wait, or inf. Default: as now or under SJF.")
+    ] = None,
+    iterations: Annotated[int, typer.Option(help="Of the search.")] = 100,
+    seed: Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Of the search.")] = 0,
+    out: Annotated[Path | None, option("A folder for the priority's file, and plots.")] = None,
+    json: Json = False,
+) -> None:
+    """Fit a priority to a trace's earlier jobs, and compare it with the current one on the rest.
+
+    \b
+    jaxrl tune jobs.txt --cluster slurm.conf --out tuned
+    jaxrl tune log.swf.gz --worst-wait 72
+    """
+    with working():
+        own: dict[str, Any] = {"priority": priority and priority.lower(), "count": count}
+        own |= {"train_percent": train_percent, "test_from": test_from, "worst_wait": worst_wait}
+        own |= {"iterations": iterations, "seed": seed, "out": out}
+        flags = {"backfill": backfill, "processors": processors} | _load_percent(load)
+        settings = _settings("tune", overrides, flags, cluster, add_nodes, list(own))
+        result = runs.tune(source, **own, **settings)
+    if json:
+        print_json(result)
+    else:
+        schedule_tables.print_tuning(result, out)
+
+
+def _settings(
+    command: str,
+    overrides: list[str] | None,
+    flags: dict[str, Any],
+    cluster: Path | None,
+    add_nodes: list[str] | None,
+    taken: list[str],
+) -> dict[str, Any]:
+    """The env's, from flags and `name=value` words."""
+    from jaxrl.runs.config.settings import section
+
+    words = [f"env.{word.removeprefix('env.')}" for word in overrides or []]
+    words += [f"env.{name}={str(x).lower()}" for name, x in flags.items() if x is not None]
+    settings = section(parse(words), "env")
+    if flagged := [name for name in settings if name in (*taken, "policy", "source")]:
+        raise UsageError(f"{flagged[0]} is no setting of the env. See `jaxrl {command} --help`.")
+    texts = {"cluster": cluster and str(cluster), "add_nodes": ",".join(add_nodes or [])}
+    return settings | {name: text for name, text in texts.items() if text}
+
+
+def _load_percent(load: float | None) -> dict[str, Any]:
+    if load is not None and not 0.01 <= load <= 20:
+        raise UsageError("--load is a factor from 0.01 to 20. For a fifth more jobs, give 1.2.")
+    return {"load_percent": load and round(100 * load)}
+
+
+def _is_trace(source: str) -> bool:
+    from jaxrl.envs.registry import CLUSTERS
+
+    return source == "cluster/trace" or source not in CLUSTERS
+
+
+def _leave_accelerators_alone() -> None:
     """A trace is replayed on the CPU, and JAX would reserve most of a GPU's memory all the same."""
     import jax
 
-    from jaxrl.envs.registry import CLUSTERS
-
-    if source == "cluster/trace" or source not in CLUSTERS:
-        jax.config.update("jax_platforms", "cpu")
-
-
-def _split(words: list[str]) -> list[str]:
-    parts = [
-        part for word in words for part in ([word] if Path(word).exists() else word.split(","))
-    ]
-    return [part.strip() for part in parts if part.strip()]
-
-
-def _print(result: dict[str, Any]) -> None:
-    windows, policies = len(result["bsld_by_window"]), result["policies"]
-    about = [f"{result['jobs'] / windows:,.0f} jobs", f"times in {result['time_unit']}"]
-    if windows > 1:
-        about[0] = f"{windows} {'windows' if 'starts' in result else 'job sets'} of {about[0]}"
-    if "protocol" in result:
-        about.insert(1, "{processors} processors, {protocol} protocol".format(**result))
-        about.insert(2, f"backfill {result['backfill']}")
-    print(", ".join(about))
-    columns = {"avg_bsld": "bounded slowdown" if "protocol" in result else "slowdown"}
-    if windows > 1:
-        columns["bsld_interval"] = "95% interval"
-    if windows > 1 and len(policies) > 1:
-        columns["bsld_difference"] = f"minus {result['policy']}"
-        columns["bsld_difference_interval"] = "95% interval"
-    columns |= _COLUMNS
-    columns |= {k: v for k, v in _ONLY_IF_ANY.items() if any(x[k] for x in policies.values())}
-
-    def cell(label: str, name: str) -> Any:
-        value = policies[label][name]
-        if label == result["policy"] and "difference" in name:
-            return ""
-        if name.endswith("interval"):
-            return show_interval(value)
-        return round(value) if value >= 1000 and "bsld" not in name else value
-
-    rows = [[label, *(cell(label, name) for name in columns)] for label in policies]
-    print_table(["policy", *columns.values()], rows)
+    jax.config.update("jax_platforms", "cpu")

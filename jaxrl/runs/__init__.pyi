@@ -2,7 +2,9 @@ from .analysis.collecting import collect as collect
 from .analysis.comparing import compare as compare
 from .analysis.plotting import plot as plot
 from .analysis.rendering import render as render
+from .cluster.placing import place as place
 from .cluster.scheduling import schedule as schedule
+from .cluster.tuning import tune as tune
 from .engine.session import Interrupted as Interrupted
 from .exporting.graphs import export as export
 from .kinds.teaching.kind import assess as assess

@@ -1,1 +1,1 @@
-"""`jaxrl schedule`: replays of jobs under several schedulers."""
+"""`jaxrl schedule`, `tune` and `place`: a cluster's jobs under several schedulers."""

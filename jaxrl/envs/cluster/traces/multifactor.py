@@ -1,6 +1,7 @@
 """Slurm's multifactor priority, with every user in one account and with equal shares."""
 
 import functools
+import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -50,7 +51,14 @@ class Multifactor(NamedTuple):
     partition_factors: Mapping[str, int] = {}
 
     def agent(self, env: TraceReplay) -> Agent:
-        return by_priority(functools.partial(_negated, self, env))
+        agent = by_priority(functools.partial(_negated, self, env))
+        return agent.replace(usage_half_life=self.half_life)
+
+    def weights(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in WEIGHTS}
+
+    def text(self) -> str:
+        return "".join(f"{line}\n" for line in self.lines())
 
     def priorities(self, env: TraceReplay, jobs: Queue, details: Details) -> Array:
         """`[slots]` as `sprio` shows them: the highest goes first."""
@@ -117,7 +125,7 @@ def usual(env: TraceReplay) -> Multifactor:
     return found or Multifactor(age=1000, fair_share=10_000, job_size=1000)
 
 
-def read(path: str, env: TraceReplay) -> Multifactor:
+def read(path: str | os.PathLike[str], env: TraceReplay) -> Multifactor:
     """The env's own `slurm.conf`, with the priority settings of this file in place of its own."""
     if (found := of_lines(conf_lines(path))) is None:
         raise UsageError(f"{path} gives no weights of a multifactor priority.")

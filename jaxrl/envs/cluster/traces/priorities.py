@@ -44,13 +44,13 @@ def sjf(jobs: Queue) -> Array:
     return jobs.estimate
 
 
-def smallest_area(jobs: Queue) -> Array:
-    return jobs.estimate * jobs.size
+def smallest_area(jobs: Queue, power: ArrayLike = 1) -> Array:
+    return jobs.estimate * jobs.size**power
 
 
-def wfp3(jobs: Queue) -> Array:
+def wfp3(jobs: Queue, power: ArrayLike = 3) -> Array:
     """Tang et al. 2009."""
-    return -((jobs.wait / jobs.estimate) ** 3) * jobs.size
+    return -((jobs.wait / jobs.estimate) ** power) * jobs.size
 
 
 def unicep(jobs: Queue) -> Array:
@@ -58,13 +58,13 @@ def unicep(jobs: Queue) -> Array:
     return -jobs.wait / (jobs.estimate * jnp.log2(jnp.maximum(jobs.size, 2)))
 
 
-def f1(jobs: Queue) -> Array:
+def f1(jobs: Queue, patience: ArrayLike = 870) -> Array:
     """`size × log₁₀ estimate + 870 log₁₀ submit` (Carastan-Santos and de Camargo 2017)."""
     # Less a constant, 870 log₁₀ now, beside which float32 would lose a second's difference.
     now = jnp.maximum(jobs.submit[0] + jobs.wait[0], 0.1)
     early = jnp.log(jnp.maximum(jobs.submit, 0.1) / now)
     age = jnp.where(jobs.wait < jobs.submit, jnp.log1p(-jobs.wait / now), early)
-    return (jobs.size * jnp.log(jobs.estimate) + 870 * age) / jnp.log(10)
+    return (jobs.size * jnp.log(jobs.estimate) + patience * age) / jnp.log(10)
 
 
 PRIORITIES = {rule.__name__: rule for rule in (fcfs, sjf, wfp3, smallest_area, unicep, f1)}
@@ -73,6 +73,7 @@ PRIORITIES = {rule.__name__: rule for rule in (fcfs, sjf, wfp3, smallest_area, u
 class ByPriority(Agent):
     function: Callable[..., Array]
     weights: dict[str, Array]
+    usage_half_life: int | None = None  # a replay keeps usage so, whatever the env says
 
     @property
     def reads_details(self) -> bool:

@@ -50,8 +50,9 @@ def replay(
         return jax.device_put(env.replace(**sizes._asdict()), device)
 
     agent = policy.agent if isinstance(policy, Policy) else policy
-    if isinstance(agent, ByPriority) and agent.reads_details and env.half_life is None:
-        env = env.replace(usage_half_life=WEEK)
+    if isinstance(agent, ByPriority) and agent.reads_details:
+        lives = agent.usage_half_life, env.half_life, WEEK
+        env = env.replace(usage_half_life=next(life for life in lives if life is not None))
     with jax.default_device(device):
         on_cpu = jax.device_put(as_policy(policy, env), device)
         for first in [env.start] if firsts is None else firsts:

@@ -11,7 +11,7 @@ from jaxrl.envs.cluster.traces.sites.requests import Request
 
 
 class Users(NamedTuple):
-    """`[users]`. The recent figures are averages in which each job counts half as much as the next."""
+    """`[users]`. In the recent averages, each job counts half as much as the next."""
 
     usage: Array  # billed seconds, decayed
     rate: Array  # the billing of their running jobs

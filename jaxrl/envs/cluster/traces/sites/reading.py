@@ -34,7 +34,7 @@ def read_site(path: str | os.PathLike[str]) -> Site:
 
 
 def conf_lines(path: str | os.PathLike[str]) -> list[Line]:
-    """None if the file is no `slurm.conf`. Those that a replay leaves out are named in a warning."""
+    """Empty if the file is no `slurm.conf`. A warning names those that a replay leaves out."""
     file = Path(path).expanduser()
     with blaming(os.fspath(path), ", "):
         if not file.is_file():

@@ -207,7 +207,8 @@ def _why(asked: np.ndarray, group: tuple[str, str], site: Site) -> str:
     cpus, memory, gpus, nodes, _ = asked
     amounts = {"CPUs": cpus, "MiB": memory, f"{types} GPUs".strip(): gpus, "nodes": nodes}
     wanted = ", ".join(f"{amount:,} {name}" for name, amount in amounts.items() if amount)
-    return f"fits no {'nodes' if nodes > 1 else 'node'}{listed and f' of {listed}'}: it asks for {wanted}"
+    where = f" of {listed}" if listed else ""
+    return f"fits no {'nodes' if nodes > 1 else 'node'}{where}: it asks for {wanted}"
 
 
 def misfit_report(trace: Trace, misfits: dict[int, str]) -> tuple[str, dict[str, int]]:
