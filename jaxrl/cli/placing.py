@@ -44,7 +44,9 @@ def place(
         raise UsageError("Give both files, as in `jaxrl place nodes.csv pods.csv`.")
     with working():
         own: dict[str, Any] = {"episodes": episodes, "load_percent": load_percent, "seed": seed}
-        result = runs.place(nodes, pods, split(policy), in_order=in_order, best=best, out=out, **own)
+        result = runs.place(
+            nodes, pods, split(policy), in_order=in_order, best=best, out=out, **own
+        )
     if json:
         print_json(result)
     else:
@@ -54,7 +56,8 @@ def place(
 def _print(result: dict[str, Any]) -> None:
     policies, first = result["policies"], next(iter(result["policies"]))
     load = f"{result['episodes']} episodes in which pods ask for {result['load_percent']}%"
-    print(f"{result['gpus']:,} GPUs, {'pods in the order of the file' if result['in_order'] else load}")
+    about = "pods in the order of the file" if result["in_order"] else load
+    print(f"{result['gpus']:,} GPUs, {about}")
     columns = {"allocation": "GPUs allocated, %"}
     if result["episodes"] > 1:
         columns["allocation_interval"] = "95% interval"

@@ -32,7 +32,10 @@ def print_schedule(result: dict[str, Any]) -> None:
         columns["bsld_difference_interval"] = "95% interval"
     columns |= _COLUMNS
     columns |= {k: v for k, v in _ONLY_IF_ANY.items() if any(x.get(k) for x in policies.values())}
-    rows = [*([("recorded", result["recorded"])] if "recorded" in result else []), *policies.items()]
+    rows = [
+        *([("recorded", result["recorded"])] if "recorded" in result else []),
+        *policies.items(),
+    ]
 
     def cell(own: dict[str, Any], name: str) -> Any:
         if own.get(name) is None or (own is policies[result["policy"]] and "difference" in name):
@@ -79,7 +82,11 @@ def print_tuning(result: dict[str, Any], out: Path | None) -> None:
     print(f"Fitted to the first {tuning['training_jobs']:,} jobs, and scored on {scored}.")
     print_schedule(result)
     if tuning["lines"]:
-        print("\nFor slurm.conf, in place of the lines with the same keys:", *tuning["lines"], sep="\n")
+        print(
+            "\nFor slurm.conf, in place of the lines with the same keys:",
+            *tuning["lines"],
+            sep="\n",
+        )
     else:
         print("\nThe job with the smallest log(estimate) + the weighted features goes first.")
         print_table(["feature", "weight"], tuning["weights"].items())

@@ -66,8 +66,8 @@ def schedule(
         own: dict[str, Any] = {"stride": stride, "episodes": episodes, "seed": seed, "best": best}
         own |= {"since": since, "until": until, "out": out}
         own["start"] = start and [parse_value("--start", word) for word in split(start)]
-        flags = {"backfill": backfill, "protocol": protocol, "processors": processors}
-        flags |= {"count": count} | (_load_percent(load) if is_trace else {"load": load})
+        flags: dict[str, Any] = {"backfill": backfill, "protocol": protocol, "count": count}
+        flags |= {"processors": processors} | (_load_percent(load) if is_trace else {"load": load})
         settings = _settings("schedule", overrides, flags, cluster, add_nodes, [*own, "policies"])
         result = runs.schedule(source, split(policy), **own, **settings)
     if json:

@@ -78,14 +78,16 @@ def allocation_curve(arrived: np.ndarray, allocated: np.ndarray, last: int) -> n
     """
     near = np.rint(arrived).astype(int)
     counts, sums = (np.bincount(near, x, last + 2) for x in (None, allocated))
-    counts, sums = (np.where(counts > 0, x, np.convolve(x, [1, 0, 1], "same")) for x in (counts, sums))
+    counts, sums = (
+        np.where(counts > 0, x, np.convolve(x, [1, 0, 1], "same")) for x in (counts, sums)
+    )
     known = np.flatnonzero(counts)
     return np.interp(np.arange(last + 1), known, sums[known] / counts[known])
 
 
 def _episode(env: Placement, state: PlacementState) -> dict[str, Any]:
-    _, gpus, units = np.asarray(env.workload.pods)[state.arrivals[: state.count], :3].T
-    placed, demand = state.placed[: state.count], gpus * units.astype(int)
+    _, gpus, units = np.asarray(env.workload.pods)[state.arrivals[: state.length], :3].T
+    placed, demand = state.placed[: state.length], gpus * units.astype(int)
     arrived, allocated = (100 * np.cumsum(x) / env.capacity for x in (demand, demand * placed))
     last = round(arrived[-1]) if env.in_order else env.load_percent
     curve = allocation_curve(arrived, allocated, last)

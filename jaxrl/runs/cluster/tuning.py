@@ -74,7 +74,7 @@ def tune(
     is_hours = isinstance(worst_wait, int | float) and worst_wait > 0
     if worst_wait is not None and not is_hours:
         raise UsageError(f"worst_wait must be a positive number of hours, not {worst_wait!r}.")
-    given = {"trace": None if source == TRACE else source} | settings
+    given: dict[str, Any] = {"trace": None if source == TRACE else source} | settings
     env, jobs = envs.make(TRACE, **given, count=None), inputs_of(**given).jobs
     assert isinstance(env, TraceReplay)
     family = tunable.family_of(env, priority)
@@ -158,9 +158,11 @@ def _training_env(
     usual = _replayed(earlier.replace(count=count), cluster.heuristics(earlier)["sjf"])
     slowdown, worst = np.mean([(one.slowdown.mean(), one.wait.max()) for one in usual], axis=0)
     weight = _WORST_WAIT_SHARE * slowdown / max(worst / _HOUR, 1 / 60) * math.isfinite(allowed)
-    sizes = {
+    sizes: dict[str, Any] = {
         "slots": _rows([_most_at_once(one.submit, one.start + 1) for one in usual], 16),
-        "running_slots": _rows([_most_at_once(one.start, one.start + one.run) for one in usual], 16),
+        "running_slots": _rows(
+            [_most_at_once(one.start, one.start + one.run) for one in usual], 16
+        ),
         "node_slots": min(earlier.layout.most_cpus, 16) if earlier.cluster else None,  # type: ignore[union-attr]
     }
     own = {"usage_half_life": earlier.half_life or WEEK, "worst_wait_weight": float(weight)}

@@ -30,7 +30,7 @@ class PlacementState(NamedTuple):
     models: Array  # [nodes]
     hosts: Array  # [nodes] as in `Node`
     arrivals: Array  # [max_steps] rows of the pod list
-    count: Array  # how many of those arrive
+    length: Array  # how many of those arrive
     placed: Array  # [max_steps]
     time: Array
     last_node: Array
@@ -86,7 +86,7 @@ class Placement(Env):
             models=workload.model_of(kinds),
             hosts=empty.hosts,
             arrivals=arrivals,
-            count=count,
+            length=count,
             placed=jnp.zeros(self.max_steps, bool),
             time=zero,
             last_node=zero,
@@ -116,17 +116,16 @@ class Placement(Env):
 
     def _fits(self, row: Array, free: Array, models: Array) -> Array:
         cpu, gpus, units, memory, accepted = row
-        with_room = sum((x >= units).astype(jnp.int32) for x in free[GPU:])
-        return model.fits((cpu, memory, gpus), (*free[:GPU], with_room)) & (
-            accepted >> models & 1 > 0
-        )  # type: ignore[arg-type]
+        with_room = jnp.asarray(sum((x >= units).astype(jnp.int32) for x in free[GPU:]))
+        is_accepted = accepted >> models & 1 > 0
+        return is_accepted & model.fits((cpu, memory, gpus), (*free[:GPU], with_room))
 
     def step(self, key: Array, state: PlacementState, action: Array) -> tuple[PlacementState, Step]:
         row = self._arriving(state)
         pod, fitting = Pod(*row[:3]), self._fits(row, state.free, state.models)
         node = jnp.clip(action[0], 0, len(fitting) - 1).astype(jnp.int32)
         node = jnp.where(fitting[node], node, model.lowest(fitting))
-        arrives = state.time < state.count
+        arrives = state.time < state.length
         places = arrives & fitting[node]
 
         taken = pod.units * _chosen_gpus(state.free[GPU:, node], pod, action[1])
@@ -147,7 +146,7 @@ class Placement(Env):
         gained, totals = (x * (100 / self.capacity) for x in (units, after.units))
         info = {"allocation": totals[1], "allocation_at_100": totals[2], "dropped": after.dropped}
         reward = (1 - self.early_weight) * gained[1] + self.early_weight * gained[2]
-        return after, Step(self._observe(after), reward, after.time >= after.count, False, info)
+        return after, Step(self._observe(after), reward, after.time >= after.length, False, info)
 
     def _observe(self, state: PlacementState) -> PyTree:
         row = self._arriving(state)

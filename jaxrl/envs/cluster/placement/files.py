@@ -53,7 +53,7 @@ def read_pods(path: str | os.PathLike[str]) -> Listing:
 
 
 def _read(path: Any, columns: Mapping[str, int], text_column: str, most_rows: int) -> Listing:
-    amounts, models = [], []
+    amounts, models = [], list[str]()
     with blaming(os.fspath(path), ", "):
         for place, row in read_rows(Path(path).expanduser(), [*columns, text_column]):
             if lacking := [name for name in columns if name not in row]:

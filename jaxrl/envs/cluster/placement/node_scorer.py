@@ -63,7 +63,7 @@ class NodeScorer(ByScore):
 
     def _cost(self, params: PyTree, node: Node, pod: Pod) -> Array:
         features, weights = self._features(node, pod), self.weights(params).values()
-        cost = sum(weight * x for weight, x in zip(weights, features, strict=True))
+        cost: PyTree = sum(weight * x for weight, x in zip(weights, features, strict=True))
         if not self.hidden:
             return cost
         stacked = jnp.stack(jnp.broadcast_arrays(*features), -1)

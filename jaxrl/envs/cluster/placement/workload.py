@@ -97,9 +97,9 @@ class Workload(Struct):
             return jnp.ravel(table).at[row * table.shape[-1] + column].get(mode="clip")
 
         before, after = node.units, jnp.maximum(node.units - pod.units, 0)
-        unusable = (x * (self.typical - looked_up(self.single, x)) for x in (before, after))
+        unusable, left = (x * (self.typical - looked_up(self.single, x)) for x in (before, after))
         whole = node.summed(before // WHOLE_GPU, after // WHOLE_GPU, pod)
-        return node.summed(*unusable, pod) - WHOLE_GPU * whole * looked_up(self.several, whole)  # type: ignore[call-arg]
+        return node.summed(unusable, left, pod) - WHOLE_GPU * whole * looked_up(self.several, whole)
 
 
 def workload_of(nodes: Listing, pods: Listing) -> Workload:
@@ -127,7 +127,7 @@ def workload_of(nodes: Listing, pods: Listing) -> Workload:
     per_gpu = np.maximum([cpu[gpus > 0].sum(), memory[gpus > 0].sum()], 1) / demand.sum()
     whole = (np.asarray(x, np.int32) for x in (kinds, node_kinds.ravel(), table, shapes, *tables))
     real = _unfilled(units[gpus > 0]), named / np.maximum(capacity, 1e-9), per_gpu
-    return Workload(*whole, sum(typical.values()), *map(np.float32, real))  # type: ignore[arg-type]
+    return Workload(*whole, sum(typical.values()), *map(np.float32, real))  # type: ignore[arg-type,call-arg]
 
 
 def _accepted(models: list[str], specs: list[str]) -> dict[str, int]:

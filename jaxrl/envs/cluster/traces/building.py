@@ -160,7 +160,7 @@ def trace_replay(
         *(protocol, backfill, slots, running_slots, worst_wait_weight),  # type: ignore[arg-type]
         jobs_checksum=checksum,
         layout=layout,
-        cluster=cluster and os.path.abspath(os.path.expanduser(cluster)),
+        cluster=None if cluster is None else os.path.abspath(os.path.expanduser(cluster)),
         add_nodes=add_nodes,
         load_percent=load_percent,
         ignore=ignore,

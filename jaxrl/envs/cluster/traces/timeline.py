@@ -6,7 +6,7 @@ expected to end in the next second.
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -165,7 +165,7 @@ def _when_enough(times: Array, gains: Array, wanted: Array) -> Array:
     return jax.lax.while_loop(lambda x: any_in_batch(x[0] < x[2]), narrowed, first)[2]
 
 
-def _over_rows(operation: jnp.ufunc, x: Array) -> Array:
+def _over_rows(operation: Any, x: Array) -> Array:
     """Reduce the axis before the nodes. A CPU is quicker to combine a few long rows one by one."""
     if x.shape[-2] > _MOST_UNROLLED or x.shape[-1] == 1 or not x.shape[-2]:
         return operation.reduce(x, axis=-2)

@@ -129,7 +129,7 @@ class _Multifactors(Family):
 
         by_time, current = weights["by_time"] > 0, self._current
         # Size for each minute of the time limit is a far smaller factor than size.
-        own = {"job_size": scaled("job_size", jnp.where(by_time, 1e7, 1e4))}
+        own: Weights = {"job_size": scaled("job_size", jnp.where(by_time, 1e7, 1e4))}
         own |= {"age": jnp.maximum(scaled("age", 1e4), 1), "fair_share": scaled("fair_share", 300)}
         # The other weights keep their proportion to that of age.
         kept = {x: getattr(current, x) for x in multifactor.WEIGHTS if x not in own}
@@ -139,9 +139,9 @@ class _Multifactors(Family):
 
     def priority(self, weights: Weights) -> Multifactor:
         found = self._settings({name: np.float32(x) for name, x in weights.items()})
-        whole = {name: int(getattr(found, name)) for name in multifactor.WEIGHTS}
-        flags = {name: bool(getattr(found, name)) for name in ("favor_small", "relative_to_time")}
-        return found._replace(**whole, **flags)
+        plain: Weights = {name: int(x) for name, x in found.weights().items()}
+        plain |= {name: bool(getattr(found, name)) for name in ("favor_small", "relative_to_time")}
+        return found._replace(**plain)
 
     def more_patient(self, weights: Weights) -> Weights:
         """Halving the others, since the weight of age has a limit."""

@@ -118,7 +118,12 @@ def on_nodes(trace: Trace, site: Site, ignored: Collection[str]) -> tuple[Layout
     table = np.c_[shapes, group, np.array(partition)[group], user, billing].astype(np.int32)
     resources = max(row for row in (CPU, MEMORY, GPU) if row == CPU or table[:, row].any()) + 1
     tiers = [site.partitions[name].tier if name in site.partitions else 1 for name in names]
-    arrays = capacity[:resources].astype(np.int32), np.array(allowed), members, np.int32(tiers)
+    arrays = (
+        capacity[:resources].astype(np.int32),
+        np.array(allowed),
+        members,
+        np.array(tiers, np.int32),
+    )
     overlap = int(members[np.unique(partition)].sum(0).max())
     counts = len(users), int(capacity[CPU].max()), max(overlap, 1), bool(table[:, 4].any())
     return Layout(table, *arrays, tuple(names), *counts), misfits  # type: ignore[arg-type]
@@ -149,13 +154,13 @@ def _places(
     site: Site, members: np.ndarray, names: list[str], groups: list[tuple[str, str]]
 ) -> Iterator[tuple[np.ndarray, int]]:
     """Each group's nodes, and its partition. Of several, the first gives its priority."""
-    default = next((x for x, own in reversed(site.partitions.items()) if own.is_default), "")
+    default = ["", *(name for name, own in site.partitions.items() if own.is_default)][-1]
     for listed, types in groups:
         wanted = _partitions(listed) or [default]
         rows = [names.index(name) for name in wanted if name in names]
         kinds = set(types.lower().split("|")) - {""}
         has_type = [not kinds or not kinds.isdisjoint(x.gpu_types or kinds) for x in site.nodes]
-        yield members[rows].any(0) & has_type, rows[0] if rows else 0
+        yield np.logical_and(members[rows].any(0), has_type), rows[0] if rows else 0
 
 
 def _partitions(listed: str) -> list[str]:
