@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -59,8 +60,16 @@ def details_of(obs: PyTree) -> Details:
         **{name: exact[name] for name in ("nodes", "memory", "gpus", "fits")},
         partition=partition,
         user=user,
-        fair_share=jnp.mean(everyone[:, None] >= own, axis=0, dtype=jnp.float32),
+        fair_share=_at_least(everyone, own) / len(everyone),
         usage=own / jnp.maximum(everyone.mean(), 1e-9),
         recent_run=jnp.where(exact["log_run"] > 0, jnp.exp(exact["log_run"]), exact["estimate"]),
         recent_ratio=jnp.exp(exact["log_ratio"]),
     )
+
+
+def _at_least(everyone: Array, own: Array) -> Array:
+    """How many have used at least each amount, without a slow table of users × jobs."""
+    counts, _ = jax.lax.scan(
+        lambda count, usage: (count + (usage >= own), None), 0 * own, everyone, unroll=16
+    )
+    return counts

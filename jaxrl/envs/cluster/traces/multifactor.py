@@ -83,7 +83,8 @@ class Multifactor(NamedTuple):
     ) -> Array:
         of_cpus = jobs.size / float(cpus.sum())
         of_nodes = details.nodes / len(cpus) if has_nodes else of_cpus
-        per_minute = jnp.maximum(of_cpus, of_nodes) / jnp.maximum(jnp.ceil(jobs.estimate / 60), 1)
+        minutes = jnp.maximum(jnp.round((jobs.estimate + 29.5) / 60), 1)  # `ceil` may be 1 too high
+        per_minute = jnp.maximum(of_cpus, of_nodes) / minutes
         large = jnp.where(self.relative_to_time, per_minute, (of_cpus + of_nodes) / 2)
         return jnp.where(self.favor_small, 1 - large, large)
 

@@ -26,7 +26,7 @@ Weights = dict[str, Any]
 # Each feature's first weight. The search starts from smallest area, with some patience.
 FEATURES = {
     **{"size": 1.0, "wide": 0.0, "area": 0.0, "gpus": 0.0, "blocked": 0.0},
-    **{"recent_run": 0.0, "recent_ratio": 0.0, "fair_share": 0.0, "age": 0.0, "patience": 0.5},
+    **{"recent_run": 0.0, "recent_ratio": 0.0, "usage": 0.0, "age": 0.0, "patience": 0.5},
 }
 _FORMAT, _MOST_BYTES = 1, 2**16
 _LEAST_PATIENCE = 0.01
@@ -59,7 +59,7 @@ def _by_features(processors: int, jobs: Queue, details: Details, **weight: Array
         "blocked": 2 * (1 - details.fits),
         "recent_run": jnp.log(jnp.maximum(details.recent_run, 1) / 3600),
         "recent_ratio": jnp.log(details.recent_ratio),
-        "fair_share": -2 * details.fair_share,
+        "usage": jnp.log1p(details.usage),
         "age": -jnp.log1p(jobs.wait / 600),
         "patience": -((jobs.wait / 86_400) ** 2),  # in the end, this outgrows all the others
     }

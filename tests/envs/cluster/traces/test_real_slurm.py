@@ -40,7 +40,7 @@ StateSaveLocation={folder}/state
 SlurmdSpoolDir={folder}/spool-%n
 SlurmctldPidFile={folder}/slurmctld.pid
 SlurmdPidFile={folder}/slurmd-%n.pid
-NodeName=DEFAULT NodeHostname={host} NodeAddr=127.0.0.1 CPUs=4 RealMemory=4000
+NodeName=DEFAULT CPUs=4 RealMemory=4000
 {nodes}
 PartitionName=all Nodes=n[1-4] Default=YES PriorityJobFactor=2
 PartitionName=urgent Nodes=n[1-4] PriorityJobFactor=5
@@ -50,8 +50,9 @@ PartitionName=urgent Nodes=n[1-4] PriorityJobFactor=5
 class Slurm:
     def __init__(self, folder, lines):
         self.conf, self.processes = folder / "slurm.conf", []
-        nodes = "\n".join(f"NodeName=n{n + 1} Port={17001 + n}" for n in range(NODES))
         host = socket.gethostname().split(".")[0]
+        address = f"NodeHostname={host} NodeAddr=127.0.0.1"
+        nodes = "\n".join(f"NodeName=n{n + 1} {address} Port={17001 + n}" for n in range(NODES))
         self.conf.write_text(CONF.format(host=host, folder=folder, nodes=nodes) + lines)
         self.options = {"env": os.environ | {"SLURM_CONF": str(self.conf)}, "cwd": folder}
 
