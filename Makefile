@@ -6,8 +6,8 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 
 .PHONY: run test test-all lint api bench bundle
 
-run: $(VENV)/.base  ## Train a cluster scheduler and compare it with five heuristics
-	$(BIN)/python experiments/grpo_cluster.py
+run: $(VENV)/.base  ## Train a cluster scheduler and compare it with seven tuned heuristics
+	$(BIN)/python experiments/learned_priority.py
 
 # Compiling is most of these tests' time, so they skip XLA's optimiser. test-all does not.
 test: $(VENV)/.dev

@@ -42,6 +42,7 @@ def tune(
     train_percent: Annotated[int, Range(1, 100)] = 60,
     test_from: Any = None,
     count: Count | None = None,
+    stride: Count | None = None,
     worst_wait: Any = None,
     iterations: Count = 100,
     seed: Seed = 0,
@@ -55,8 +56,9 @@ def tune(
         priority: Slurm's `multifactor`, or a weighted sum of `features` that knows each user's last
             jobs. By default, the first for a `slurm.conf` and otherwise the second.
         train_percent: the part of the jobs to fit. At 100, they are scored too.
-        test_from: the date at which the later jobs begin, in place of `train_percent`.
+        test_from: the date or position at which the later jobs begin, in place of `train_percent`.
         count: the jobs in a test window; by default a third of the later ones, and at most 1,024.
+        stride: the step between test windows; by default, such that there are at most 65.
         worst_wait: the hours that an earlier job may wait, or `inf`. By default, as long as one
             does under the current priority or under SJF, whichever is longer.
         iterations, seed: of the search.
@@ -82,7 +84,8 @@ def tune(
         files.check_folder(Path(out or ""), [env.trace, env.cluster], name)
     split, first = _split(jobs, train_percent, test_from)
     count = count or min(1024, (len(jobs) - first) // 3)
-    later = windows.firsts_of(env.replace(count=count), first, _stride(len(jobs) - first, count))
+    stride = stride or _stride(len(jobs) - first, count)
+    later = windows.firsts_of(env.replace(count=count), first, stride)
 
     current = "multifactor" if multifactor.configured(env) else "fcfs"
     known, earlier = cluster.heuristics(env), env.replace(stop=split, count=min(count, split))
@@ -115,8 +118,8 @@ def tune(
 
 def _split(jobs: Trace, train_percent: int, test_from: Any) -> tuple[int, int]:
     """Where the training jobs end, and where the test jobs begin."""
-    by_share = len(jobs) * train_percent // 100
-    split = by_share if test_from is None else windows.position(jobs, test_from)
+    split = len(jobs) * train_percent // 100 if test_from is None else test_from
+    split = split if isinstance(split, int) else windows.position(jobs, split)
     first = 0 if test_from is None and split == len(jobs) else split
     if min(split, len(jobs) - first) < _FEWEST_JOBS:
         raise UsageError(

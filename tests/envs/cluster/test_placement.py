@@ -20,9 +20,9 @@ PODS = "cpu_milli,memory_mib,num_gpu,gpu_milli\n" + "".join(
 NAMES = "dot_prod", "gpu_clustering", "gpu_packing", "best_fit", "fgd"
 # Weng et al. 2023: pods and units placed in file order; each mean and deviation at 130% and 100%.
 IN_ORDER = {
-    "default": [(7375, 5417520), (7489, 5502550), (7538, 5541790), (7695, 5685920), (7886, 5857560)],
-    "gpuspec33": [(6669, 4868450), (6816, 4950050), (6904, 5016080), (6698, 4896840), (7330, 5313290)],
-}  # fmt: skip
+    "default": "7375 5417520 7489 5502550 7538 5541790 7695 5685920 7886 5857560",
+    "gpuspec33": "6669 4868450 6816 4950050 6904 5016080 6698 4896840 7330 5313290",
+}
 PUBLISHED = {
     "default": "87.47 .32 90.85 .20 91.88 .62 92.00 .54 93.08 .13 95.39 .08 "
     "86.30 .33 90.62 .19 91.65 .61 91.78 .53 92.86 .14 95.23 .11",
@@ -131,7 +131,8 @@ def test_the_scorer_is_for_placement_alone():
 @pytest.mark.parametrize("workload", IN_ORDER)
 def test_in_file_order_the_authors_placements_are_exact(workload, data):
     found = jaxrl.runs.place(*alibaba(data, workload), NAMES, in_order=True)["policies"]
-    assert [(x["placed"], x["allocated_units"]) for x in found.values()] == IN_ORDER[workload]
+    own = [f"{x['placed']} {x['allocated_units']}" for x in found.values()]
+    assert " ".join(own) == IN_ORDER[workload]
 
 
 @pytest.mark.slow

@@ -85,6 +85,20 @@ jumanji/Knapsack-v1:
   anneal_to: 0.1
   gamma: 1
   entropy_weight: 0.0
+craftax/Craftax-Classic-Symbolic-v1:
+  steps: 1000000
+  num_envs: 64
+  rollout_length: 32
+  num_minibatches: 8
+  num_epochs: 3
+  hidden: [128, 128]
+  activation: relu
+  gamma: 0.95
+  gae_lambda: 0.7
+  learning_rate: 1e-3
+  anneal_to: 0.1
+  eval_episodes: 64
+  eval_every: 1000000
 navix/Navix-DoorKey-5x5-v0:
   steps: 300000
   anneal_to: 0.1

@@ -14,6 +14,17 @@ CartPole-v1:
   anneal_to: 0.1
   tau: 0.05
   learn_temperature: false
+playground/CartpoleSwingup:
+  steps: 100000
+  num_envs: 4
+  updates_per_step: 0.5
+  batch_size: 128
+  learning_rate: 2e-3
+  anneal_to: 0.2
+  tau: 0.02
+  temperature: 0.1
+  normalize_obs: true
+  eval_episodes: 10
 gymnasium/HalfCheetah-v4:
   steps: 100000
   hidden: [256, 256]

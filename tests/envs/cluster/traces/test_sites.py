@@ -101,7 +101,7 @@ def test_sacct_gives_each_jobs_request():
 def test_a_job_that_could_never_start_is_refused_or_dropped():
     Path("jobs.txt").write_text(SACCT.replace("2Gn", "20Gn"))
     settings = {"cluster": "slurm.conf", "count": None}
-    with pytest.raises(UsageError, match="Job 3 fits no node.*20,480 MiB"):
+    with pytest.raises(UsageError, match=r"Job 3 fits no node.*20,480 MiB"):
         trace_replay("jobs.txt", **settings)
     assert trace_replay("jobs.txt", drop_misfits=True, **settings).window == 2
     assert trace_replay("jobs.txt", ignore="memory", **settings).window == 3
