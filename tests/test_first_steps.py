@@ -74,6 +74,7 @@ def test_a_default_that_is_given_again_keeps_its_type():
     assert type(Bandit(prize=1).prize) is float
 
 
+@pytest.mark.slow
 def test_editing_an_envs_default_does_not_change_its_old_run(tmp_path, monkeypatch):
     def write(prize):
         source = f"from tests import probes\nclass Own(probes.Bandit):\n    prize: float = {prize}"

@@ -99,6 +99,7 @@ class Net(nnx.Module):
         return self.layers[1](self.layers[0](x))
 
 
+@pytest.mark.slow
 def test_a_learner_trains_an_nnx_module_and_its_statistics(key):
     sizes = {"steps": 2560, "num_envs": 8, "rollout_length": 8, "learning_rate": 0.01}
     learner = jaxrl.ppo(Bandit(offset=7), agent=agents.from_flax(Net), num_microbatches=2, **sizes)

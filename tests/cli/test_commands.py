@@ -16,6 +16,7 @@ def test_a_stored_config_reruns_the_experiment(jaxrl, finished, tmp_path):
     assert (again / "metrics.csv").read_text() == (finished.folder / "metrics.csv").read_text()
 
 
+@pytest.mark.slow
 def test_eval_in_a_new_process_prints_only_json(finished):
     command = [sys.executable, "-m", "jaxrl", "eval", finished.folder, "--episodes=5", "--json"]
     result = json.loads(subprocess.check_output([*command, "env.prize=3"]))

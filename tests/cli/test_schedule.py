@@ -124,6 +124,7 @@ def test_mistakes(command, jaxrl):
     assert MISTAKES[command] in message
 
 
+@pytest.mark.slow
 def test_a_trace_is_replayed_without_opening_an_accelerator():
     command = [sys.executable, "-m", "jaxrl", *map(str, ON_FOUR), "--policy=sjf", "--json"]
     printed = subprocess.check_output(command, env=os.environ | {"JAX_PLATFORMS": "cuda"})

@@ -149,6 +149,7 @@ def test_sharing_remat_micro_batches_and_devices_keep_the_gradient(key):
     close(step(Mesh(np.array(jax.devices()), ("devices",))), whole, 1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "ages"),
     [

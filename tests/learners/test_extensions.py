@@ -11,7 +11,7 @@ from flax import nnx
 import jaxrl
 from jaxrl import agents, learners, objectives as obj, spaces
 from jaxrl.core.devices import tuning
-from tests.probes import Aim, Bandit, Recall, TwoStates, close, quick_only, writes_of
+from tests.probes import Aim, Bandit, Recall, TwoStates, close, writes_of
 
 TINY = {"num_envs": 4, "rollout_length": 4, "hidden": (4,)}
 ONLY_LOGITS = agents.linear((3,), "logits")
@@ -78,7 +78,8 @@ def test_a_torso_with_a_value_head_of_its_own_is_the_critic(key):
     assert moved["actor"]["2_dense"]["kernel"] > 0 == moved["critic"]["0_dense"]["kernel"]
 
 
-@pytest.mark.parametrize("name", quick_only(["sac", "td3", "tqc", "crossq"], "tqc"))
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["sac", "td3", "tqc", "crossq"])
 def test_critics_of_actions_start_from_a_shared_torso(name, key):
     learner = getattr(jaxrl, name)(Aim(), agent=agents.mlp((5,)), shared_torso=True)
     params = jax.eval_shape(learner.train, key)[0].networks["critic"].variables.params

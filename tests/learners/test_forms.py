@@ -39,7 +39,7 @@ def trained(learner, form, key):
         return jax.jit(lambda key: learner.train(key))(key)
 
 
-@pytest.mark.parametrize("name", quick_only(RECIPES, "ppo", "td3", "dqn", "grpo"))
+@pytest.mark.parametrize("name", quick_only(RECIPES, "ppo", "dqn"))
 def test_both_forms_make_the_same_updates(name, key):
     learner = RECIPES[name]()
     (state, metrics), (expected, expected_metrics) = (
@@ -59,7 +59,7 @@ def lowered(function, platform, *arguments):
     return jax.jit(function).trace(*arguments).lower(lowering_platforms=(platform,)).as_text()
 
 
-@pytest.mark.parametrize("name", ["ppo", "sac", "td3", "dqn", "grpo"])
+@pytest.mark.parametrize("name", quick_only(["ppo", "sac", "td3", "dqn", "grpo"], "ppo", "dqn"))
 def test_a_plain_train_has_only_loops_of_known_length_on_a_gpu(name, key):
     def unknown_loops(platform):
         text = lowered(RECIPES[name]().train, platform, key)
@@ -73,6 +73,7 @@ def test_a_plain_train_has_only_loops_of_known_length_on_a_gpu(name, key):
     assert unknown_loops("cpu") != []
 
 
+@pytest.mark.slow
 def test_a_plain_step_takes_the_form_of_the_platform_that_it_is_compiled_for(key):
     learner = RECIPES["sac"]()
     state = jax.eval_shape(learner.init, key)
@@ -106,6 +107,7 @@ def test_evaluation_in_blocks_counts_the_same_steps(limit, key):
         chex.assert_trees_all_equal(jaxrl.evaluate(env, agent, key, 16, steps=limit), expected)
 
 
+@pytest.mark.slow
 def test_sac_learns_in_an_accelerators_form(key):
     sizes = {"steps": 1500, "warmup_steps": 64, "batch_size": 32, "hidden": (16,)}
     learner = jaxrl.sac(Aim(), learning_rate=0.02, anneal_to=0, **sizes)

@@ -18,6 +18,7 @@ class Clashing(Bandit):
         return obs, step._replace(info=FIGURES)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "build",
     [
@@ -38,6 +39,7 @@ def test_a_report_hides_no_figure():
     assert (found["episodes"], found["info/episodes"]) == (2, 7)
 
 
+@pytest.mark.slow
 def test_debug_nans_passes_over_metrics_that_have_no_value(key):
     env, simulator = TwoStates(), jaxrl.from_gymnasium(Counter, max_steps=3)
     with jax.debug_nans(True):

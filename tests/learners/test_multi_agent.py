@@ -34,6 +34,7 @@ def test_the_env_keeps_to_the_protocol_and_random_agents_to_their_masks(key):
     assert result.returns.mean() == pytest.approx(0.5, abs=0.06)
 
 
+@pytest.mark.slow
 def test_agents_with_separate_weights_learn_opposite_answers():
     close(crew_returns(jaxrl.ippo(Signals(), share_weights=False, agent_ids=False, **SMALL)), 1)
 

@@ -112,6 +112,7 @@ def recall_learner(name, agent):
     return getattr(jaxrl, name)(Recall(), agent=agent, gamma=0.5, **sizes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "agent"),
     [

@@ -84,6 +84,7 @@ BODIES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("recipe", "body", "actions"),
     [
@@ -123,6 +124,7 @@ def test_a_sweep_member_equals_the_same_run_alone(key):
     assert np.abs(after[2] - after[1]).max() > 1e-3
 
 
+@pytest.mark.slow
 def test_warm_up_stays_a_loop_bound_in_a_sweep(key):
     def train(rate, key):
         return jaxrl.sac(TwoStates(continuous=True), learning_rate=rate).train(key)

@@ -12,7 +12,7 @@ import jaxrl
 from jaxrl import agents, objectives as obj
 from jaxrl.objectives import maths, recipes
 from tests.objectives.given import KEY, descent, episodes, networks, prepared
-from tests.probes import Combination, Recall, always, close, quick_only
+from tests.probes import Combination, Recall, always, close
 
 ESTIMATORS = ["k1", "k2", "k3", "capped_k3", "abs", "corrected_k3"]
 ACTOR_TERMS = [
@@ -140,7 +140,8 @@ def test_greedy_episodes_meet_the_same_start_as_their_group(key):
     assert (trajectory.extras["greedy_return"] == expected).all()
 
 
-@pytest.mark.parametrize("split", quick_only(["microbatches", "devices"], "microbatches"))
+@pytest.mark.slow
+@pytest.mark.parametrize("split", ["microbatches", "devices"])
 def test_splitting_a_minibatch_keeps_its_gradient(split, key):
     """Episodes of many lengths, dropped ones and expert ones lie unevenly among the parts."""
 

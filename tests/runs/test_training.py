@@ -69,6 +69,7 @@ def test_a_refused_run_leaves_no_folder(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_run_too_big_for_memory_is_refused_and_leaves_its_folder_free(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(sizing, "total_memory", lambda: 10)
@@ -77,6 +78,7 @@ def test_a_run_too_big_for_memory_is_refused_and_leaves_its_folder_free(tmp_path
     assert small_run(tmp_path, seed=1).summary["steps"] == 2560
 
 
+@pytest.mark.slow
 def test_a_run_that_diverges_finishes_its_row(tmp_path):
     run = small_run(tmp_path / "run", learning_rate=1e38)
     assert run.summary["diverged_at"] < 4

@@ -112,7 +112,7 @@ class _OwnRobot(BraxEnv):
 
 
 def _as_floats(tree: PyTree) -> PyTree:
-    return jax.tree.map(lambda x: x.astype(jnp.float32), tree)
+    return jax.tree.map(lambda x: jnp.asarray(x).astype(jnp.float32), tree)
 
 
 def _with_system(env: Any, system: Any) -> Any:

@@ -9,7 +9,7 @@ import pytest
 import jaxrl
 from jaxrl.envs.cluster import heuristics
 from jaxrl.envs.cluster.machines.dilation import grid, pyramid
-from tests.probes import close
+from tests.probes import close, quick_only
 
 pytestmark = pytest.mark.reference
 KEY = jax.random.key(0)
@@ -45,7 +45,10 @@ def assert_gives(result, expected):
     assert not result.truncated
 
 
-@pytest.mark.parametrize("name", ["single_slot", "deeprm", "metric_offline", "metric_online"])
+@pytest.mark.parametrize(
+    "name",
+    quick_only(["single_slot", "deeprm", "metric_offline", "metric_online"], "metric_online"),
+)
 def test_episodes(reference, name):
     for case in cases(reference, name, "episodes"):
         env = env_of(case)
@@ -61,6 +64,7 @@ def test_episodes(reference, name):
             assert_gives(result, expected)
 
 
+@pytest.mark.slow
 def test_heuristics(reference):
     for case in cases(reference, "heuristics", "cases"):
         env = env_of(case)
@@ -93,6 +97,7 @@ def test_pyramids(reference):
         assert_pyramid(case["machines"], case, case["pyramid"])
 
 
+@pytest.mark.slow
 def test_dilation_episodes(reference):
     for case in cases(reference, "dilation", "episodes"):
         env = env_of(case, **{name: case[name] for name in ("kernel", "pool", "fill")})

@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 SCRIPT = """
 import sys, jax, jaxrl
 env = jaxrl.make("Pong-misc")
@@ -11,5 +13,6 @@ assert isinstance(image.figure, matplotlib.pyplot.Figure)
 """
 
 
+@pytest.mark.slow
 def test_plotting_is_imported_only_when_gymnax_draws():
     subprocess.run([sys.executable, "-c", SCRIPT], check=True)

@@ -25,6 +25,7 @@ def lowered(policy, platform, key):
     return traced.lower(lowering_platforms=(platform,)).as_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dtype", "lora", "most_bytes"),
     [("float32", Lora(2, 2.0), 2**32), ("bfloat16", None, 2**32), ("bfloat16", Lora(2, 2.0), 0)],

@@ -54,6 +54,7 @@ def test_impossible_device_counts_are_refused(tmp_path):
         small_run(tmp_path, devices=3)
 
 
+@pytest.mark.slow
 def test_auto_doubles_while_throughput_gains_a_tenth_and_only_once(tmp_path, monkeypatch):
     speeds = {32: 100, 64: 115, 128: 120}
     monkeypatch.setattr(sizing, "_fits", lambda program: True)

@@ -22,6 +22,7 @@ def as_on_an_accelerator():
         yield
 
 
+@pytest.mark.slow
 def test_the_host_waits_once_in_64_iterations_and_logs_every_row(tmp_path, monkeypatch):
     waits, advance = [0], loop.Loop._advance
 
@@ -44,6 +45,7 @@ def test_the_host_waits_once_in_64_iterations_and_logs_every_row(tmp_path, monke
     assert np.isclose(run.summary["eval_return"], 1)
 
 
+@pytest.mark.slow
 def test_a_stopped_run_goes_on_to_the_same_end(tmp_path):
     stop = AtStep(320, lambda: signal.raise_signal(signal.SIGTERM))
     with pytest.raises(jaxrl.runs.Interrupted):

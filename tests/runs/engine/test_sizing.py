@@ -62,6 +62,7 @@ def test_a_state_that_is_too_big_is_never_compiled(memory, member, monkeypatch):
     assert 1 < widths[0] < 4096
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("width", "chosen"), [(None, 128), (2, 64), (16, 32)])
 def test_auto_stops_at_what_compiles(width, chosen, member, monkeypatch):
     def speed(program, _):

@@ -62,6 +62,7 @@ def test_the_folder_has_rows_samples_and_no_base_weights(whole):
     assert whole.summary["compile_seconds"] > 0
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_exactly(whole, base, tmp_path):
     settings = SMALL | base | BOOKKEEPING | {"reward": REWARD, "iterations": 6}
     script = (

@@ -69,9 +69,8 @@ SWEPT = {
 }
 
 
-@pytest.mark.parametrize(
-    "case", ["a learner's", *(pytest.param(x, marks=pytest.mark.slow) for x in list(SWEPT)[1:])]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("case", SWEPT)
 def test_a_factorys_floats_share_one_program(case, tmp_path, caplog):
     learner, name, settings, programs = SWEPT[case]
     over, settings = {name: [0, 9]} | settings.get("sweep", {}), settings.copy()

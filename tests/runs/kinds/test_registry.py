@@ -20,6 +20,7 @@ def test_a_request_finds_its_kind(asked, kind):
     assert type(kind_of([asked])).__name__ == kind
 
 
+@pytest.mark.slow
 def test_a_cartpole_run_imports_no_other_kind(tmp_path):
     script = """
 import contextlib, sys

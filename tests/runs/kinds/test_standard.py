@@ -81,6 +81,7 @@ def test_a_run_in_which_nothing_counts_says_so(tmp_path, caplog):
     assert "no step to learn from" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_stage_starts_from_the_one_before(tmp_path):
     stages = {"learn": {"steps": 2560}, "rest": {"learning_rate": 0.0, "env.prize": -1}}
     run = small_run(tmp_path, stages=stages)
@@ -118,6 +119,7 @@ def test_another_objective_drops_the_old_ones_settings(tmp_path):
     assert "objective.rounds" not in changed
 
 
+@pytest.mark.slow
 def test_every_preset_fits_its_learner():
     for preset in catalogue()["presets"]:
         config = resolve(gather(*preset.split(), {}))

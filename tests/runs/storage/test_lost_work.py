@@ -20,9 +20,8 @@ from jaxrl.runs.storage.metrics_file import read_metrics
 from tests.runs.small import AtStep, assert_same_run, crash, small_run
 
 
-@pytest.mark.parametrize(
-    "survived", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (3, 4))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("survived", [0, 3, 4])
 def test_an_evaluation_that_dies_loses_nothing(survived, finished, tmp_path, monkeypatch):
     evaluate, calls = CompiledProgram.evaluate, []
 

@@ -104,6 +104,7 @@ def test_steps_may_grow_and_schedules_keep_their_horizon(copy):
     assert Checkpoints(copy / "checkpoints").steps() == [3200, 2560, 1920]
 
 
+@pytest.mark.slow
 def test_counts_stay_exact_past_two_to_the_31(tmp_path):
     start = 2**31 - 10
     sizes = {"num_envs": 2, "rollout_length": 1, "num_minibatches": 1, "log_every": 4096}
@@ -141,6 +142,7 @@ def test_a_second_process_is_refused(tmp_path):
         small_run(tmp_path)
 
 
+@pytest.mark.slow
 def test_init_from_starts_with_another_runs_weights(finished, tmp_path):
     run = small_run(tmp_path / "a", init_from=finished.folder, learning_rate=0, seed=1)
     weights = run.policy.variables.params, finished.policy.variables.params
@@ -159,6 +161,7 @@ def test_the_best_weights_are_kept_and_chosen_on_other_episodes(finished):
     assert keys[0] != keys[1]
 
 
+@pytest.mark.slow
 def test_a_new_rate_a_new_seed_and_a_restore_compile_nothing_new(finished, copy, tmp_path):
     cache = os.environ["JAX_COMPILATION_CACHE_DIR"]
     misses = []

@@ -71,6 +71,7 @@ def sweep(out, *callbacks, **changes):
     )
 
 
+@pytest.mark.slow
 def test_a_population_copies_resumes_exactly_and_is_drawn(tmp_path):
     whole = sweep(tmp_path / "whole")
     with pytest.raises(MemoryError):

@@ -57,6 +57,7 @@ def test_poisoned_members_are_named_and_ranked_last(swept):
     assert [(row["diverged"], row["iqm"]) for row in ranking[2:]] == [(2, None)] * 2
 
 
+@pytest.mark.slow
 def test_a_sweep_resumes_exactly_and_says_who_diverged(swept, tmp_path, caplog):
     with pytest.raises(MemoryError):
         small_sweep(tmp_path, callbacks=[AtStep(1536, crash)])
@@ -185,6 +186,7 @@ def test_the_interquartile_mean_and_its_interval():
     assert 0.9 < np.mean((low < 0) & (high > 0)) < 0.99
 
 
+@pytest.mark.slow
 def test_a_damaged_batch_is_trained_again(swept, tmp_path, caplog):
     copy = shutil.copytree(swept.folder, tmp_path / "copy")
     shutil.rmtree(copy / "checkpoints" / "batch-0" / "2560" / "d")

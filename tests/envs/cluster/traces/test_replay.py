@@ -161,6 +161,7 @@ def test_impossible_settings_are_named(settings, message):
         trace_replay(busy_trace(0), **settings)
 
 
+@pytest.mark.slow
 def test_networks_never_see_the_exact_quantities():
     env = jaxrl.make("cluster/trace", count=20, slots=4)
     jaxrl.check_env(env)
