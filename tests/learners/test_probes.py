@@ -117,16 +117,11 @@ def recall_learner(name, agent):
     ("name", "agent"),
     [
         ("ppo", agents.gru(16)),
-        *[
-            pytest.param(*case, marks=pytest.mark.slow)
-            for case in [
-                ("ppo", agents.lstm(16)),
-                ("ppo", agents.transformer(16, heads=2, window=6)),
-                ("dqn", agents.transformer(16, heads=2, window=6)),
-                ("dqn", agents.gru(16)),
-                ("sac", agents.gru(16)),
-            ]
-        ],
+        ("ppo", agents.lstm(16)),
+        ("ppo", agents.transformer(16, heads=2, window=6)),
+        ("dqn", agents.transformer(16, heads=2, window=6)),
+        ("dqn", agents.gru(16)),
+        ("sac", agents.gru(16)),
     ],
 )
 def test_memory_recalls_a_cue_within_the_mask(name, agent):

@@ -17,7 +17,7 @@ def knowing(inputs):
     return {"dist": Categorical(5.0 * (jnp.arange(2) == inputs["obs"]))}
 
 
-QUICK = "dapo", "gspo", "ppo", "dpo"
+QUICK = "dapo", "dpo"
 TEACHER = jaxrl.Policy(agents.acting(agents.stateless(knowing), Combination.action_space))
 
 
