@@ -17,8 +17,9 @@ import jaxrl
 from jaxrl.envs import cluster
 from jaxrl.envs.cluster.traces import priorities, tunable
 
-WORKLOAD = {"processors": 64, "load": 0.8, "users": 16}
-RULES = {"backfill": "greedy", "count": 512}
+# Jobs of up to 4 processors, which keep a cluster of 16 at a load of 0.9.
+WORKLOAD = {"processors": 4, "load": 0.9 * 16 / 4, "users": 16}
+RULES = {"processors": 16, "backfill": "greedy", "count": 512}
 # The constant of each rule that has one, and the values to try. The usual one is among them.
 CONSTANTS = {
     "smallest_area": ("power", [-1, -0.5, -0.25, 0.25, 0.5, 1, 2]),
@@ -29,7 +30,7 @@ CONSTANTS = {
 
 def fit(trace: cluster.Trace, kind: str, iterations: int, seed: int) -> jaxrl.Policy:
     """`es` fits a priority's few weights. Short windows and tables make a step cheap."""
-    sizes = {"count": 256, "slots": 48, "running_slots": 32, "usage_half_life": 7 * 86_400}
+    sizes = {"count": 256, "slots": 64, "usage_half_life": 7 * 86_400}
     env = cluster.trace_replay(trace, **RULES | sizes)
     agent, steps = tunable.family_of(env, kind).agent(), iterations * 128 * env.max_steps
     search = {"num_envs": 128, "population": 16, "sigma": 0.3, "learning_rate": 0.15}
@@ -55,7 +56,7 @@ def tuned_rules(trace: cluster.Trace) -> dict[str, jaxrl.Agent]:
 def print_table(result: dict) -> None:
     title = f"{len(result['starts'])} unseen sets of {RULES['count']} jobs"
     table = Table("Scheduler", title=title)
-    for heading in ("Bounded slowdown", "Learned is lower by", "Mean wait, h", "Worst wait, h"):
+    for heading in ("Slowdown", "Learned is lower by", "Wait, h", "Worst, h"):
         table.add_column(heading, justify="right")
     for name, own in sorted(result["policies"].items(), key=lambda item: item[1]["avg_bsld"]):
         low, high = np.divide(own["bsld_difference_interval"], own["avg_bsld"])

@@ -136,7 +136,7 @@ def _plot(path: Path, result: dict[str, Any]) -> None:
             curve = np.array(own["curve"])
             arrived = np.arange(len(curve))
             whole.plot(arrived, curve, label=label)
-            near_full = arrived >= 0.6 * min(len(curve) - 1, 100)
+            near_full = arrived >= 0.75 * min(len(curve) - 1, 100)
             gap.plot(arrived[near_full], 100 - curve[near_full])
         whole.set(xlabel="GPUs asked for, % of capacity", ylabel="GPUs allocated, %")
         gap.set(xlabel="GPUs asked for, % of capacity", ylabel="GPUs left idle, %", ylim=(0, None))
