@@ -59,8 +59,8 @@ def print_table(result: dict) -> None:
     for heading in ("Slowdown", "Learned is lower by", "Wait, h", "Worst, h"):
         table.add_column(heading, justify="right")
     for name, own in sorted(result["policies"].items(), key=lambda item: item[1]["avg_bsld"]):
-        low, high = np.divide(own["bsld_difference_interval"], own["avg_bsld"])
-        gain = f"{own['bsld_difference'] / own['avg_bsld']:.0%} ({low:.0%} to {high:.0%})"
+        low, high = own["bsld_difference_interval"]
+        gain = f"{own['bsld_difference'] / own['avg_bsld']:.0%}, or {low:.1f} to {high:.1f}"
         waits = f"{own['avg_wait'] / 3600:.1f}", f"{own['max_wait'] / 3600:.0f}"
         is_learned = name == "learned"
         cells = name, f"{own['avg_bsld']:.1f}", "" if is_learned else gain, *waits

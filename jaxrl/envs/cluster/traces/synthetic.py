@@ -24,8 +24,8 @@ def synthetic_trace(
 
     Args:
         users: give the jobs to so many users, who behave as real ones do (Tsafrir et al. 2007).
-            Each runs similar jobs for a while, and asks for a round time with a margin of their
-            own, from 1.5 to 50 times.
+            Each runs similar jobs for a while. A third always ask for the limit of two days, and
+            the others for a round time with a margin of their own, from 1.5 to 50 times.
     """
     rng = np.random.default_rng(seed)
     powers = np.arange(processors.bit_length())
@@ -43,7 +43,7 @@ def synthetic_trace(
     usual = run[campaign]
     run = np.clip(usual * rng.lognormal(0, 0.5, jobs), 1, _LONGEST_RUN)
     margin = np.exp(rng.uniform(np.log(1.5), np.log(50), users))[user]
-    asked = np.minimum(np.maximum(usual * margin, run), _LONGEST_RUN)
+    asked = np.where(user % 3 == 2, np.inf, np.maximum(usual * margin, run)).clip(0, _LONGEST_RUN)
     estimate = _ROUND_TIMES[np.searchsorted(_ROUND_TIMES, asked)]
     submit = gaps.cumsum() * np.sum(size * run) / (gaps.sum() * processors * float(load))
     return Trace.of(submit, run, size, estimate, processors=processors, user=user)

@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array
 
 from jaxrl.core import Agent
+from jaxrl.envs.cluster.nodes import GPU
 from jaxrl.envs.cluster.traces import multifactor
 from jaxrl.envs.cluster.traces.details import Details
 from jaxrl.envs.cluster.traces.env import TraceReplay
@@ -98,6 +99,8 @@ class Family:
 
     def priority(self, weights: Weights) -> Features | Multifactor:
         weights = weights | {"patience": max(weights["patience"], _LEAST_PATIENCE)}
+        if len(self.env.layout.capacity) <= GPU:  # type: ignore[union-attr]
+            weights["gpus"] = 0  # no job had any, so the search only made it wander
         return Features({name: float(f"{weights[name]:.4g}") for name in FEATURES})
 
     def more_patient(self, weights: Weights) -> Weights:
