@@ -37,6 +37,7 @@ bench: $(VENV)/.dev  ## Speed; each peer gets a virtual environment of its own
 	$(BIN)/python bench/compare_sb3.py
 	$(BIN)/python bench/compare_server_simulator.py
 	$(BIN)/python bench/trace_scaling.py
+	$(BIN)/python bench/trace_scaling.py --nodes 1000 --sizes 10000 100000
 
 # What an x86-64 GPU image with Python 3.12, JAX, Flax, Optax, Orbax and pytest still lacks.
 OFFLINE := brax farama-notifications glfw gymnasium gymnax jaxopt lazy-loader mujoco mujoco-mjx \

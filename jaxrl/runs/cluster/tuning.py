@@ -57,7 +57,8 @@ def tune(
             jobs. By default, the first for a `slurm.conf` and otherwise the second.
         train_percent: the part of the jobs to fit. At 100, they are scored too.
         test_from: the date or position at which the later jobs begin, in place of `train_percent`.
-        count: the jobs in a test window; by default a third of the later ones, and at most 1,024.
+        count: the jobs in a test window; by default 1,024, or more for a large cluster, and at
+            most a third of the later ones.
         stride: the step between test windows; by default, such that there are at most 65.
         worst_wait: the hours that an earlier job may wait, or `inf`. By default, as long as one
             does under the current priority or under SJF, whichever is longer.
@@ -83,7 +84,9 @@ def tune(
     for name in (family.file, "schedule.csv") if out is not None else ():
         files.check_folder(Path(out or ""), [env.trace, env.cluster], name)
     split, first = _split(jobs, train_percent, test_from)
-    count = count or min(1024, (len(jobs) - first) // 3)
+    # A window starts empty, so it must hold several times the jobs that the cluster does.
+    filling = max(1024, 4 * _most_at_once(jobs.submit, jobs.submit + jobs.run))
+    count = count or min(filling, (len(jobs) - first) // 3)
     stride = stride or _stride(len(jobs) - first, count)
     later = windows.firsts_of(env.replace(count=count), first, stride)
 
