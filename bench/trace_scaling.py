@@ -1,7 +1,7 @@
 """Time and peak memory of `jaxrl schedule` under EASY, each in a new process with no cache.
 
-The trace is synthetic, or with --trace a real one that is repeated end to end. With --nodes, its jobs
-ask for GPUs and memory on a cluster of so many nodes.
+The trace is synthetic, or with --trace a real one that is repeated end to end. With --nodes, its
+jobs ask for GPUs and memory on a cluster of so many nodes.
 """
 
 import argparse

@@ -70,6 +70,11 @@ def test_what_if(jaxrl):
     more = replayed("--add-nodes=gpu:1")
     assert (more["avg_wait"], more["recorded"]["avg_wait"], more["warnings"]) == (0, 300, [])
     assert replayed("--load=2")["max_wait"] == 950
+    replayed("--load=2", "--from=2024-01-02", "--out=o")
+    assert (
+        f",3,{np.datetime64('2024-01-02', 's').astype(int)}," in Path("o/schedule.csv").read_text()
+    )
+    assert replayed("ignore=gpus")["warnings"][0].endswith("says of: gpus.")
     assert replayed("--until=2024-01-02")["avg_wait"] == 450
     assert replayed("--from=2024-01-01T01:01+01:00")["starts"] == [1]
 
@@ -133,8 +138,23 @@ def test_tuning_says_when_it_scores_its_training_jobs_or_misses_its_limit():
     assert "No weights were found" in warnings[1]
 
 
-def test_tuning_needs_jobs_on_both_sides(jaxrl):
+def test_tuning_needs_jobs_on_both_sides_and_replaces_no_input(jaxrl):
     assert "at least 24" in jaxrl("tune", "jobs.txt", "--cluster=slurm.conf")[2]
+    Path("priority.conf").write_text("PriorityWeightAge=1")
+    Path("slurm.conf").write_text(CONF + "Include priority.conf")
+    assert "would replace" in jaxrl("tune", "jobs.txt", "--cluster=slurm.conf", "--out=.")[2]
+
+
+@pytest.mark.slow
+def test_a_larger_pool_is_a_what_if():
+    jobs = [f"{n} 0 {1000 * n} 1000 8 -1 -1 8 1000" + " -1" * 9 for n in range(2)]
+    Path("log.swf").write_text("\n".join(["; MaxProcs: 8", *jobs]))
+    result = runs.schedule("log.swf", "fcfs", processors=16)
+    assert (result["avg_wait"], result["warnings"], result["recorded"]["utilisation"]) == (
+        0,
+        [],
+        None,
+    )
 
 
 def test_place_keeps_the_order_of_its_policies_and_counts_drops_by_size(jaxrl):

@@ -48,3 +48,9 @@ class Schedule(NamedTuple):
             "makespan": makespan,
             "utilisation": float(np.sum(self.started * self.share * self.run) / max(makespan, 1)),
         }
+
+
+def most_at_once(begin: np.ndarray, end: np.ndarray) -> int:
+    """The most of these spans that are open at one time."""
+    ended = np.searchsorted(np.sort(end), np.sort(begin), "right")
+    return int(np.max(np.arange(1, len(begin) + 1) - ended))

@@ -95,8 +95,10 @@ def schedule(
     if inputs is None or not isinstance(env, TraceReplay):
         result, logged = report.of_episodes(name, schedules), []
     else:
+        schedules = {k: [windows.dated(x, inputs.jobs) for x in v] for k, v in schedules.items()}
         logged = report.recorded(inputs.jobs, next(iter(schedules.values())))
-        is_what_if = bool(env.add_nodes) or env.load_percent != 100
+        is_resized = not env.cluster and inputs.jobs.logged_processors not in (None, env.processors)
+        is_what_if = is_resized or bool(env.add_nodes) or env.load_percent != 100
         result = report.of_windows(env, inputs, firsts, schedules, logged, is_what_if)
         for warning in result["warnings"]:
             logger.warning("%s", warning)

@@ -13,9 +13,11 @@ from jaxrl import envs
 from jaxrl.core.settings import Count, Range, checked
 from jaxrl.envs import cluster
 from jaxrl.envs.cluster import Trace, TraceReplay
+from jaxrl.envs.cluster.schedule import most_at_once
 from jaxrl.envs.cluster.traces import multifactor, tunable
 from jaxrl.envs.cluster.traces.building import inputs_of
 from jaxrl.envs.cluster.traces.env import WEEK
+from jaxrl.envs.cluster.traces.sites.reading import files_of
 from jaxrl.envs.cluster.traces.tunable import Family, Weights
 from jaxrl.errors import UsageError, logger
 from jaxrl.learners import es
@@ -82,10 +84,11 @@ def tune(
     assert isinstance(env, TraceReplay)
     family = tunable.family_of(env, priority)
     for name in (family.file, "schedule.csv") if out is not None else ():
-        files.check_folder(Path(out or ""), [env.trace, env.cluster], name)
+        inputs = [env.trace, *map(str, files_of(env.cluster) if env.cluster else ())]
+        files.check_folder(Path(out or ""), inputs, name)
     split, first = _split(jobs, train_percent, test_from)
     # A window starts empty, so it must hold several times the jobs that the cluster does.
-    filling = max(1024, 4 * _most_at_once(jobs.submit, jobs.submit + jobs.run))
+    filling = max(1024, 4 * most_at_once(jobs.submit, jobs.submit + jobs.run))
     count = count or min(filling, (len(jobs) - first) // 3)
     stride = stride or _stride(len(jobs) - first, count)
     later = windows.firsts_of(env.replace(count=count), first, stride)
@@ -165,19 +168,12 @@ def _training_env(
     slowdown, worst = np.mean([(one.slowdown.mean(), one.wait.max()) for one in usual], axis=0)
     weight = _WORST_WAIT_SHARE * slowdown / max(worst / _HOUR, 1 / 60) * math.isfinite(allowed)
     sizes: dict[str, Any] = {
-        "slots": _rows([_most_at_once(one.submit, one.start + 1) for one in usual], 16),
-        "running_slots": _rows(
-            [_most_at_once(one.start, one.start + one.run) for one in usual], 16
-        ),
+        "slots": _rows([most_at_once(one.submit, one.start + 1) for one in usual], 16),
+        "running_slots": _rows([most_at_once(one.start, one.start + one.run) for one in usual], 16),
         "node_slots": min(earlier.layout.most_cpus, 16) if earlier.cluster else None,  # type: ignore[union-attr]
     }
     own = {"usage_half_life": earlier.half_life or WEEK, "worst_wait_weight": float(weight)}
     return cluster.trace_replay(jobs, **sizes | own | settings, count=count)
-
-
-def _most_at_once(begin: np.ndarray, end: np.ndarray) -> int:
-    begin = np.sort(begin)
-    return int(np.max(np.arange(1, len(begin) + 1) - np.searchsorted(np.sort(end), begin, "right")))
 
 
 def _rows(needed: list[int], multiple: int) -> int:

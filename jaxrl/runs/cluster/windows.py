@@ -4,7 +4,7 @@ import datetime
 
 import numpy as np
 
-from jaxrl.envs.cluster import Trace, TraceReplay
+from jaxrl.envs.cluster import Schedule, Trace, TraceReplay
 from jaxrl.errors import UsageError
 from jaxrl.tables.text import quoted
 
@@ -27,7 +27,7 @@ def between(jobs: Trace, since: Date | None, until: Date | None) -> tuple[int, i
 def position(jobs: Trace, date: Date) -> int:
     """Of the first job that was submitted at this time or later. Without a zone, it is UTC."""
     if jobs.epoch is None:
-        raise UsageError("This log has no dates, so choose its jobs by position.")
+        raise UsageError("This log has no dates. Use --start, or for tuning --train-percent.")
     try:
         moment = datetime.datetime.fromisoformat(str(date).strip().upper())
     except ValueError:
@@ -42,6 +42,12 @@ def date_of(jobs: Trace, position: int) -> str | None:
     if jobs.epoch is None:
         return None
     return str(np.datetime64(jobs.epoch + int(jobs.submit[position]), "s"))
+
+
+def dated(window: Schedule, jobs: Trace) -> Schedule:
+    """Under another load too, a window begins when the log says that it does."""
+    shift = jobs.submit[window.job[0]] - window.submit[0]
+    return window._replace(submit=window.submit + shift, start=window.start + shift)
 
 
 def firsts_of(

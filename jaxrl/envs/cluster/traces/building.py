@@ -43,6 +43,7 @@ def inputs_of(
     **others: Any,
 ) -> Inputs:
     """What these settings of `trace_replay` stand for. Its other settings may come with them."""
+    ignore = (ignore,) if isinstance(ignore, str) else ignore
     if cluster is None:
         if add_nodes:
             raise UsageError("add_nodes needs a cluster's nodes. For a pool, raise processors.")

@@ -14,7 +14,6 @@ from jaxrl.core import Agent
 from jaxrl.envs.cluster.nodes import CPU
 from jaxrl.envs.cluster.traces.details import Details
 from jaxrl.envs.cluster.traces.env import WEEK, TraceReplay
-from jaxrl.envs.cluster.traces.formats.amounts import tres
 from jaxrl.envs.cluster.traces.priorities import Queue, by_priority
 from jaxrl.envs.cluster.traces.sites import slurm_conf
 from jaxrl.envs.cluster.traces.sites.conf_lines import Line
@@ -29,12 +28,18 @@ _WEIGHTS = {
     "partition": "PriorityWeightPartition",
 }
 _TRES = {"cpu": "CPU", "memory": "Mem", "gpu": "GRES/gpu"}
+_OTHERS = "PriorityWeightQOS", "PriorityWeightAssoc"
+_FLAGS = "", "SMALL_RELATIVE_TO_TIME", "NO_FAIR_TREE"
 WEIGHTS = (*_WEIGHTS, *_TRES)
 _DURATION = re.compile(r"(?:(\d{1,5})-)?(\d{1,9})(?::(\d{1,9}))?(?::(\d{1,9}))?")
 
 
 class Multifactor(NamedTuple):
-    """The `Priority…` settings of a `slurm.conf`, with Slurm's defaults. Times are seconds."""
+    """The `Priority…` settings of a `slurm.conf`, with Slurm's defaults. Times are seconds.
+
+    Attributes:
+        other_weights, other_flags: those that a replay leaves out, which `lines` must not lose.
+    """
 
     age: Any = 0
     fair_share: Any = 0
@@ -49,6 +54,8 @@ class Multifactor(NamedTuple):
     fair_tree: bool = True
     half_life: int = WEEK
     partition_factors: Mapping[str, int] = {}
+    other_weights: Mapping[str, int] = {}
+    other_flags: tuple[str, ...] = ()
 
     def agent(self, env: TraceReplay) -> Agent:
         agent = by_priority(functools.partial(_negated, self, env))
@@ -93,11 +100,14 @@ class Multifactor(NamedTuple):
         flags = {
             "SMALL_RELATIVE_TO_TIME": self.relative_to_time,
             "NO_FAIR_TREE": not self.fair_tree,
+            **dict.fromkeys(self.other_flags, True),
         }
         amounts = [f"{key}={getattr(self, x)}" for x, key in _TRES.items() if getattr(self, x)]
+        amounts += [f"{key}={x}" for key, x in self.other_weights.items() if key not in _OTHERS]
         settings = {
             "PriorityType": "priority/multifactor",
             **{key: getattr(self, name) for name, key in _WEIGHTS.items()},
+            **{key: x for key, x in self.other_weights.items() if key in _OTHERS},
             "PriorityWeightTRES": ",".join(amounts) or "CPU=0",
             "PriorityMaxAge": _written(self.max_age),
             "PriorityDecayHalfLife": _written(self.half_life),
@@ -127,7 +137,7 @@ def usual(env: TraceReplay) -> Multifactor:
 
 
 def read(path: str | os.PathLike[str], env: TraceReplay) -> Multifactor:
-    """The env's own `slurm.conf`, with the priority settings of this file in place of its own."""
+    """A file's priority settings, with Slurm's defaults for the rest and the env's partitions."""
     if (found := of_lines(conf_lines(path))) is None:
         raise UsageError(f"{path} gives no weights of a multifactor priority.")
     own = slurm_conf.partition_factors(conf_lines(env.cluster)) if env.cluster else {}
@@ -142,15 +152,19 @@ def of_lines(lines: Sequence[Line]) -> Multifactor | None:
 
     found: dict[str, Any] = {}
     parsers = {key.lower(): (name, _whole) for name, key in _WEIGHTS.items()}
+    parsers |= {key.lower(): (key, _whole) for key in _OTHERS}
     parsers |= {"prioritymaxage": ("max_age", _seconds)}
     parsers |= {"prioritydecayhalflife": ("half_life", _seconds)}
     for key in parsers.keys() & last.keys():
         with blaming(f"{last[key].place}: {quoted(last[key].written[key])}", " "):
             found[parsers[key][0]] = parsers[key][1](text(key))
-    for name, key in _TRES.items():
-        if weight := tres(text("priorityweighttres"), key):
-            with blaming(f"{last['priorityweighttres'].place}: {key}"):
-                found[name] = _whole(weight.lstrip("-")) * (-1 if weight[0] == "-" else 1)
+    if line := last.get("priorityweighttres"):
+        names = {key.lower(): name for name, key in _TRES.items()}
+        for key, weight in re.findall(r"([^,=]+)=([^,]*)", line.pairs[line.kind]):
+            with blaming(f"{line.place}: {quoted(key)}"):
+                sign = -1 if weight.startswith("-") else 1
+                found[names.get(key.lower(), key)] = sign * _whole(weight.lstrip("-"))
+    others = {key: found.pop(key) for key in list(found) if key not in Multifactor._fields}
     if "basic" in text("prioritytype") or not any(found.get(name) for name in WEIGHTS):
         return None
     return Multifactor(
@@ -159,6 +173,8 @@ def of_lines(lines: Sequence[Line]) -> Multifactor | None:
         relative_to_time="small_relative_to_time" in text("priorityflags"),
         fair_tree="no_fair_tree" not in text("priorityflags"),
         partition_factors=slurm_conf.partition_factors(lines),
+        other_weights=others,
+        other_flags=tuple(x for x in text("priorityflags").upper().split(",") if x not in _FLAGS),
     )
 
 

@@ -80,7 +80,9 @@ def _read(file: Path, version: Version, processors: int | None) -> Trace:
         array.setflags(write=False)
     # A clock that reads over 15 years at the first job is taken to be Unix time.
     epoch = 0 if _UNIX_TIMES[0] < trace.submit[0] < _UNIX_TIMES[1] else jobs.epoch
-    trace = dataclasses.replace(trace, unread=jobs.unread, epoch=epoch)
+    trace = dataclasses.replace(
+        trace, unread=jobs.unread, epoch=epoch, logged_processors=jobs.processors
+    )
     node_size = _node_size(jobs, processors)
     trace = dataclasses.replace(trace, node_size=node_size, dropped=dropped, source=str(file))
     if dropped:

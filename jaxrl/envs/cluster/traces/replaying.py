@@ -11,7 +11,7 @@ from jax import Array
 
 from jaxrl.core import Agent, Policy, PyTree
 from jaxrl.core.policy import as_policy
-from jaxrl.envs.cluster.schedule import Schedule
+from jaxrl.envs.cluster.schedule import Schedule, most_at_once
 from jaxrl.envs.cluster.traces import pool
 from jaxrl.envs.cluster.traces.env import WEEK, TraceReplay
 from jaxrl.envs.cluster.traces.priorities import ByPriority
@@ -83,6 +83,12 @@ def _play_window(
     sizes = _Sizes(least_slots, _FIRST_RUNNING_SLOTS, _FIRST_NODE_SLOTS)
     if sized(sizes).cluster is None:
         sizes = sizes._replace(node_slots=_FIRST_RUNNING_SLOTS)  # the pool is one node
+    else:  # each size takes seconds to compile, so skip those that the log shows to be too small
+        submit, run = np.asarray(sized(sizes).table)[first:][: sized(sizes).window, :2].T
+        while sizes.running_slots < min(
+            most_at_once(submit, submit + run), sized(sizes).processors
+        ):
+            sizes = sizes._replace(running_slots=sizes.running_slots * _GROWTH)
     state, carry = None, policy.initial_carry
     while True:
         env = sized(sizes)

@@ -34,6 +34,7 @@ class Trace:
         details: the further `[jobs]` columns that the log has; see `of`.
         unread: why each further column that is left out could not be read.
         epoch: the Unix time at which the log's clock reads 0, if that is known.
+        logged_processors: the cluster's size as its file states it.
     """
 
     ids: np.ndarray
@@ -49,6 +50,7 @@ class Trace:
     details: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
     unread: Mapping[str, str] = dataclasses.field(default_factory=dict)
     epoch: int | None = None
+    logged_processors: int | None = None
 
     def __len__(self) -> int:
         return len(self.submit)

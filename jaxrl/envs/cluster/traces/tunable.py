@@ -137,13 +137,18 @@ class _Multifactors(Family):
         # The other weights keep their proportion to that of age.
         kept = {x: getattr(current, x) for x in multifactor.WEIGHTS if x not in own}
         ratio = own["age"] / max(current.age or max(current.weights().values()), 1)
-        own |= {x: jnp.round(w * ratio).clip(-_MOST_WEIGHT, _MOST_WEIGHT) for x, w in kept.items()}
+        kept, own["other_weights"] = (
+            {x: jnp.round(w * ratio).clip(-_MOST_WEIGHT, _MOST_WEIGHT) for x, w in group.items()}
+            for group in (kept, current.other_weights)
+        )
+        own |= kept
         return current._replace(**own, favor_small=~jnp.bool(by_time), relative_to_time=by_time)
 
     def priority(self, weights: Weights) -> Multifactor:
         found = self._settings({name: np.float32(x) for name, x in weights.items()})
         plain: Weights = {name: int(x) for name, x in found.weights().items()}
         plain |= {name: bool(getattr(found, name)) for name in ("favor_small", "relative_to_time")}
+        plain["other_weights"] = {name: int(x) for name, x in found.other_weights.items()}
         return found._replace(**plain)
 
     def more_patient(self, weights: Weights) -> Weights:

@@ -70,6 +70,7 @@ def test_host_lists_and_added_nodes():
         ("NodeName=n[1-3 CPUs=1", "line 1.*bracket"),
         ("NodeName=n CPUs=many", "CPUs=many.*whole number"),
         ("NodeName=n CPUs=1\nPartitionName=p Nodes=m", "line 2.*No NodeName line describes"),
+        ("NodeName=n CPUs=1 Gres=gpu:a:b", "line 1.*whole number of GPUs"),
         ("Include bad", "included"),
         ("name,cpus,memory\nn,4,64.000", "line 2.*without separators"),
         ("Dear all", "neither a slurm.conf"),
@@ -117,3 +118,20 @@ def test_written_priorities_read_back():
         Path("priority.json").write_text(text)
         with pytest.raises(UsageError, match=cause):
             tunable.read("priority.json")
+
+
+def test_a_type_of_gpu_may_be_a_number_and_one_star_makes_the_default():
+    Path("nodes").write_text("name,cpus,gres,partition\na,8,gpu:3090:4,p*\nb,8,gpu:2,p\n")
+    site = read_site("nodes")
+    assert [node[3:5] for node in site.nodes] == [(4, ("3090",)), (2, ())]
+    assert site.partitions["p"].is_default
+
+
+def test_tuned_lines_keep_the_settings_that_a_replay_leaves_out(caplog):
+    own = "PriorityWeightAge=1000\nPriorityWeightQOS=50\nPriorityFlags=MAX_TRES\n"
+    Path("slurm.conf").write_text(CONF + own + "PriorityWeightTRES=cpu=1,License/x=3\n")
+    family = tunable.family_of(trace_replay("jobs.txt", cluster="slurm.conf", count=None), None)
+    assert "License/x=3" in caplog.text
+    lines = family.priority(family.agent().weights).lines()
+    assert {"PriorityWeightAge=10000", "PriorityWeightQOS=500"} < set(lines)
+    assert {"PriorityWeightTRES=CPU=10,License/x=30", "PriorityFlags=MAX_TRES"} < set(lines)

@@ -7,7 +7,8 @@ from jaxrl.envs.cluster.traces.formats.cells import NO_VALUE, BadCell
 
 MEBIBYTES = {"k": 2**-10, "m": 1.0, "g": 2.0**10, "t": 2.0**20, "p": 2.0**30}
 _MEMORY = re.compile(r"(\d{1,15}(?:[.,]\d{1,2})?|\d+\.\d+(?=\D)) ?(?:([kmgtp])(?:i?b)?)?([cn?]?)")
-_GPUS = re.compile(r"(?:gres[/:])?gpu(?::([^:=]*[^\d:=][^:=]*))?(?::no_consume)?(?:[:=](\d{1,9}))?")
+_TYPE = r"[^:=]*[^\d:=][^:=]*|\d+(?=[:=])"  # such as a100, or 3090 if a count follows
+_GPUS = re.compile(rf"(?:gres[/:])?gpu(?::({_TYPE}))?(?::no_consume)?(?:[:=](\d{{1,9}}))?")
 _COUNTED = ("cpu", "mem", "node", "billing", "energy", "gres/gpumem", "gres/gpuutil")
 
 

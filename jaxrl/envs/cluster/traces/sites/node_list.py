@@ -46,8 +46,9 @@ def site_of(path: Path, header: delimited.Header) -> tuple[Site, list[str]]:
         cells = {role: row[column.position].strip() for role, column in columns.items()}
         with blaming(f"line {number}"):
             named = re.findall(r"[^\s,;|]+", cells.get("partitions", "").lower())
-            partitions |= {x.rstrip("*"): Partition(is_default=x.endswith("*")) for x in named}
             own = frozenset(name.rstrip("*") for name in named)
+            partitions |= {x: Partition() for x in sorted(own - partitions.keys())}
+            partitions |= {x[:-1]: Partition(is_default=True) for x in named if x.endswith("*")}
             for name in _names(cells, columns, len(nodes)):
                 node = _node(name, cells, columns)
                 known = nodes.get(name, node)

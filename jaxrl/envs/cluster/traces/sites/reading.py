@@ -49,6 +49,14 @@ def conf_lines(path: str | os.PathLike[str]) -> list[Line]:
     return lines
 
 
+def files_of(path: str) -> list[Path]:
+    """The file, and any that it includes."""
+    opened = [Path(path)]
+    if conf_lines(path):
+        list(read_lines(Path(path), opened))
+    return opened
+
+
 @functools.lru_cache(256)  # a command builds its env several times
 def warn_once(report: str) -> None:
     logger.warning("%s", report)

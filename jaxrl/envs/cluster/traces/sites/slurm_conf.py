@@ -28,8 +28,9 @@ _UNDERSTOOD = {
 }
 _MATTERS = r"(priority|preempt|select|scheduler|fairshare|topologyplugin|nodename|partition).*"
 _FOLLOWED = (
-    r"priority(type|weight(age|fairshare|jobsize|partition|tres)|maxage|decayhalflife|favorsmall"
+    r"priority(type|weight(age|fairshare|jobsize|partition)|maxage|decayhalflife|favorsmall"
     r"|calcperiod)=.*|priorityweight\w+=0|priorityusageresetperiod=none"
+    r"|priorityweighttres=((cpu|mem|gres/gpu)=-?\d+,?)*"
     r"|priorityflags=((small_relative_to_time|no_fair_tree|fair_tree|max_tres),?)*"
     r"|preempttype=preempt/none|preemptmode=off|schedulertype=sched/backfill|schedulertimeslice=.*"
     r"|selecttype=select/cons_t?res|topologyplugin=topology/(none|default|flat)"
@@ -91,7 +92,7 @@ def left_out(lines: Sequence[Line]) -> Iterator[str]:
             continue
         pairs = {key: f"{key}={line.pairs.get(key)}".lower() for key in line.written}
         ignored = [line.written[key] for key in pairs if not re.fullmatch(pattern, pairs[key])]
-        if "gres" in line.pairs and amounts.gpus(line.pairs["gres"]).others:
+        if "gres" in line.pairs and _others_than_gpus(line):
             ignored.append(f"all but the GPUs of {line.written['gres']}")
         if ignored:
             yield f"{line.place}: {' '.join(ignored)[:200]}"
@@ -116,11 +117,20 @@ def _node(line: Line, counts_memory: bool) -> Node:
         "corespeccount", 0
     )
     memory = line.whole("realmemory", 0) - line.whole("memspeclimit", 0)
+    gpus = _gpus(line)
+    return Node("", max(cpus, 0), memory if counts_memory and memory > 0 else None, *gpus[:2])
+
+
+def _gpus(line: Line) -> amounts.Gpus:
     try:
-        gpus = amounts.gpus(line.pairs.get("gres", ""))
+        return amounts.gpus(line.pairs.get("gres", ""))
     except BadCell as error:
         raise UsageError(f"{quoted(line.written['gres'])} {error}") from None
-    return Node("", max(cpus, 0), memory if counts_memory and memory > 0 else None, *gpus[:2])
+
+
+def _others_than_gpus(line: Line) -> tuple[str, ...]:
+    with blaming(line.place):
+        return _gpus(line).others
 
 
 def _named(line: Line, nodes: dict[str, Node | None], sets: dict[str, list[str]]) -> list[str]:
