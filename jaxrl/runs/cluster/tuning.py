@@ -172,8 +172,8 @@ def _training_env(
         "running_slots": _rows([most_at_once(one.start, one.start + one.run) for one in usual], 16),
         "node_slots": min(earlier.layout.most_cpus, 16) if earlier.cluster else None,  # type: ignore[union-attr]
     }
-    own = {"usage_half_life": earlier.half_life or WEEK, "worst_wait_weight": float(weight)}
-    return cluster.trace_replay(jobs, **sizes | own | settings, count=count)
+    sizes |= {"usage_half_life": earlier.half_life or WEEK, "worst_wait_weight": float(weight)}
+    return cluster.trace_replay(jobs, **sizes | settings, count=count)
 
 
 def _rows(needed: list[int], multiple: int) -> int:

@@ -32,7 +32,7 @@ _MEMORY_UNIT = re.compile(r"(\w+?)([kmgt])i?b")
 
 def titled(titles: Sequence[str], names: str) -> Column | None:
     """The first of the columns with these names. That of memory may give a unit, such as GB."""
-    found = {}
+    found: dict[str, Column] = {}
     for position, title in enumerate(titles):
         name, unit = re.sub(r"[^a-z0-9]", "", title.lower()), None
         if "mem" in name and (match := _MEMORY_UNIT.fullmatch(name)):
@@ -79,7 +79,7 @@ class DetailReader:
         found |= self._first("others", {"tres": lambda x: ",".join(amounts.gpus(x).others)})
         column = self.columns.get("memory")
         stated = functools.partial(amounts.memory, unit=(column and column.unit) or 1.0)
-        parsers = {"tres": _entry("mem", amounts.memory), "memory": stated}
+        parsers: dict[str, Any] = {"tres": _entry("mem", amounts.memory), "memory": stated}
         scales = {"": 1, "c": size, "n": np.maximum(found.get("nodes", 1), 1)}
         for per, scale in scales.items():
             own = {role: _if_per(per, parse) for role, parse in parsers.items()}
