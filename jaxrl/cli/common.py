@@ -99,7 +99,12 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
 def format_cell(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:,.1f}" if abs(value) >= 1000 else f"{value:.4g}"
-    return f"{value:,}" if type(value) is int else str(value)
+    return f"{value:,}" if type(value) is int else _printable(str(value))
+
+
+def _printable(text: str) -> str:
+    """A name from a user's file must not control the terminal."""
+    return text.replace("\x1b", "\\x1b")
 
 
 def show_interval(interval: Sequence[float]) -> str:

@@ -51,7 +51,9 @@ def test_a_replay_on_nodes_stands_beside_the_log(jaxrl):
         ("ann", "c"),
     ]
     assert np.std(Image.open("o/waits.png")) > 5
+    Path("jobs.txt").write_text(JOBS.replace("ann", "\x1b[2Jann"))
     table = jaxrl(*ON_NODES)[1]
+    assert "\\x1b[2Jann" in table
     assert [line.split()[0] for line in table.splitlines()[2:4]] == ["recorded", "fcfs"]
     assert "Mean wait by partition" in table
 
