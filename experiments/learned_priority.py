@@ -17,8 +17,8 @@ import jaxrl
 from jaxrl.envs import cluster
 from jaxrl.envs.cluster.traces import priorities, tunable
 
-# Jobs of up to 4 processors, which keep a cluster of 16 at a load of 0.9.
-WORKLOAD = {"processors": 4, "load": 0.9 * 16 / 4, "users": 16}
+# Jobs of up to 4 processors, which keep a cluster of 16 at a load of 0.95.
+WORKLOAD = {"processors": 4, "load": 0.95 * 16 / 4, "users": 16}
 RULES = {"processors": 16, "backfill": "greedy", "count": 512}
 # The constant of each rule that has one, and the values to try. The usual one is among them.
 CONSTANTS = {

@@ -7,7 +7,7 @@ from jaxrl.envs.cluster.traces.trace import Trace
 
 _LONGEST_RUN = 2 * 86_400
 _ROUND_TIMES = np.array([600, 1800, 3600, 4 * 3600, 12 * 3600, 86_400, _LONGEST_RUN])
-_JOBS_PER_CAMPAIGN = 20
+_JOBS_PER_CAMPAIGN = 10
 
 
 @checked()
@@ -40,8 +40,8 @@ def synthetic_trace(
     order = np.argsort(user, kind="stable")
     campaign = np.empty(jobs, int)  # a user's consecutive jobs of one kind
     campaign[order] = np.cumsum(rng.random(jobs) < 1 / _JOBS_PER_CAMPAIGN) % jobs
-    usual = run[campaign]
-    run = np.clip(usual * rng.lognormal(0, 0.5, jobs), 1, _LONGEST_RUN)
+    usual = rng.lognormal(np.log(600), 1, jobs)[campaign]  # less spread, since it repeats
+    run = np.clip(usual * rng.lognormal(0, 0.25, jobs), 1, _LONGEST_RUN)
     margin = np.exp(rng.uniform(np.log(1.5), np.log(50), users))[user]
     asked = np.where(user % 3 == 2, np.inf, np.maximum(usual * margin, run)).clip(0, _LONGEST_RUN)
     estimate = _ROUND_TIMES[np.searchsorted(_ROUND_TIMES, asked)]
