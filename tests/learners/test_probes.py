@@ -152,6 +152,7 @@ def five_recalls(learner):
     return returns, highest.max()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("memory", [agents.lstm(4), agents.transformer(4, 2, 2, window=3)])
 def test_the_loss_sees_the_policy_that_acted(memory, key):
     """With frozen weights every ratio is 1: across both endings, rollouts and minibatches."""

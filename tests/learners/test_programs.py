@@ -19,7 +19,7 @@ from jaxrl.learners import Network
 from jaxrl.learners.recipes import defaults
 from jaxrl.learners.rules.shuffle import permutation
 from jaxrl.objectives import recipes
-from tests.probes import Recall, TwoStates, close
+from tests.probes import Recall, TwoStates, close, quick_only
 
 RECIPES = {
     "ppo": lambda **settings: jaxrl.ppo(jaxrl.make("CartPole-v1"), **settings),
@@ -34,7 +34,9 @@ RECIPES = {
     "td3": lambda **settings: jaxrl.td3(TwoStates(continuous=True), **settings),
     "es": lambda **settings: jaxrl.es(jaxrl.make("cluster/trace", count=16), **settings),
 }
-each_recipe = pytest.mark.parametrize("build", RECIPES.values(), ids=RECIPES)
+each_recipe = pytest.mark.parametrize(
+    "build", quick_only(RECIPES.values(), RECIPES["ppo"], RECIPES["sac"]), ids=RECIPES
+)
 
 
 @each_recipe

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from tests.objectives import trinity
+from tests.probes import quick_only
 
 FAMILIES = [
     "advantages_group",
@@ -41,7 +42,7 @@ def disagreements(family, case, inputs, with_metrics):
 
 
 @pytest.mark.reference
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", quick_only(FAMILIES, "policy_losses", "kl"))
 def test_recorded_cases(family, reference):
     recorded = json.loads((reference / "objectives" / f"{family}.json").read_text())
     wrong = {}

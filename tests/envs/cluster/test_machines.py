@@ -184,6 +184,7 @@ def test_heuristics_schedule_alike_in_one_step_or_two():
         assert name == "random" or one.returns.tolist() == two.returns.tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "env", [ENVS["stream"], Cells(n_machines=5, kernel=(2, 2), pool="mean", observation="original")]
 )

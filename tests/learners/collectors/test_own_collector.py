@@ -62,6 +62,7 @@ def test_a_queue_feeds_the_on_policy_rule_through_the_host_driver(key):
     assert jaxrl.evaluate(env, fed.policy(trained), key).returns.mean() == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", [jaxrl.ppo, jaxrl.dqn])
 def test_step_is_collect_and_then_update(recipe, key):
     learner = recipe(Bandit(), num_envs=4, rollout_length=4, hidden=())

@@ -61,6 +61,7 @@ def test_a_damaged_checkpoint_is_passed_over_aloud(damage, copy, caplog):
     assert "2560 is damaged" in caplog.text
 
 
+@pytest.mark.slow
 def test_resuming_repairs_a_damaged_end(finished, copy):
     shutil.rmtree(copy / "checkpoints" / "2560" / "d")
     small_run(copy)

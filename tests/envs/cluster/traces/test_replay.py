@@ -65,6 +65,7 @@ def test_the_standard_protocol_agrees_with_a_plain_simulation(backfill):
         assert starts(env) == shortest_first_second_by_second(trace, backfill == "easy")
 
 
+@pytest.mark.slow
 def test_a_committed_pick_outwaits_a_better_arrival():
     trace = Trace.of([0, 1, 2], [10, 5, 1], [4, 4, 4], processors=4)
     env = trace_replay(trace, count=None, backfill="none")
