@@ -8,7 +8,6 @@ import json
 import time
 from pathlib import Path
 
-import jax
 import numpy as np
 from rich.console import Console
 from rich.table import Table
@@ -16,6 +15,7 @@ from rich.table import Table
 import jaxrl
 from jaxrl.envs import cluster
 from jaxrl.envs.cluster.traces import priorities, tunable
+from jaxrl.runs.cluster.searching import search
 
 # Jobs of up to 4 processors, which keep a cluster of 16 at a load of 0.95.
 WORKLOAD = {"processors": 4, "load": 0.95 * 16 / 4, "users": 16}
@@ -32,11 +32,8 @@ def fit(trace: cluster.Trace, kind: str, iterations: int, seed: int) -> jaxrl.Po
     """`es` fits a priority's few weights. Short windows and tables make a step cheap."""
     sizes = {"count": 256, "slots": 64, "usage_half_life": 7 * 86_400}
     env = cluster.trace_replay(trace, **RULES | sizes)
-    agent, steps = tunable.family_of(env, kind).agent(), iterations * 128 * env.max_steps
-    search = {"num_envs": 128, "population": 16, "sigma": 0.3, "learning_rate": 0.15}
-    learner = jaxrl.es(env, agent=agent, steps=steps, anneal_to=0.1, **search)
-    state, _ = jax.block_until_ready(jax.jit(learner.train)(jax.random.key(seed)))
-    return learner.policy(state)
+    agent = tunable.family_of(env, kind).agent()
+    return search(env, agent, iterations, num_envs=128, learning_rate=0.15)(seed)[0]
 
 
 def tuned_rules(trace: cluster.Trace) -> dict[str, jaxrl.Agent]:

@@ -8,18 +8,15 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from rich.console import Console
 from rich.table import Table
 
 import jaxrl
 from jaxrl.envs import cluster
+from jaxrl.runs.cluster.searching import jittered, search
 
 # The search starts from smallest area, with some patience.
 WEIGHTS = {"size": 1.0, "wide": 0.0, "area": 0.0, "blocked": 0.0, "age": 0.0, "patience": 0.5}
-SEARCH = {"num_envs": 256, "population": 16, "sigma": 0.3, "learning_rate": 0.1, "anneal_to": 0.1}
-ITERATIONS = 150
-COPIES = 32
 
 
 def priority(jobs: cluster.Queue, processors: int, **weight: jax.Array) -> jax.Array:
@@ -37,37 +34,23 @@ def priority(jobs: cluster.Queue, processors: int, **weight: jax.Array) -> jax.A
     return length + sum(weight[name] * feature for name, feature in features.items())
 
 
-def shaken(trace: cluster.Trace, jobs: int) -> cluster.Trace:
-    """Copies of the first jobs with noisy times, so that no coincidence in the log is learned."""
-    rng, order = np.random.default_rng(0), np.tile(np.arange(jobs), COPIES)
-    gaps = np.diff(trace.submit, prepend=trace.submit[0])[order]
-    submit = np.cumsum(gaps * rng.lognormal(-0.03, 0.25, gaps.size))
-    run = trace.run[order] * rng.uniform(0.8, 1.2, gaps.size)
-    kept = submit < 60 * 365 * 86_400  # a trace may span 68 years
-    columns = submit, run, trace.size[order], trace.estimate[order]
-    return cluster.Trace.of(*(column[kept] for column in columns), processors=trace.processors)
-
-
 def train(trace: cluster.Trace, args: argparse.Namespace) -> dict[str, jaxrl.Policy]:
     env = jaxrl.make(
         "cluster/trace",
-        trace=shaken(trace, args.train_jobs),
+        trace=jittered(trace, args.train_jobs, seed=0),
         count=args.count // 2,
         slots=args.slots,
         running_slots=args.slots,
         worst_wait_weight=args.worst_wait_weight,
     )
     agent = cluster.by_priority(lambda jobs, **w: priority(jobs, trace.processors, **w), **WEIGHTS)
-    steps = args.iterations * SEARCH["num_envs"] * env.max_steps
-    learner, policies = jaxrl.es(env, agent=agent, steps=steps, **SEARCH), {}
-    fit = jax.jit(learner.train)
+    fit, policies = search(env, agent, args.iterations), {}
     for seed in range(args.seeds):
-        state, metrics = fit(jax.random.key(seed))
+        policies[f"es, seed {seed}"], metrics = fit(seed)
         slowdown, full = float(metrics["slowdown"][-1]), float(metrics["overflows"][-1])
         print(
             f"Seed {seed}: slowdown {slowdown:.1f}; --slots was reached {full:.1f} times a window"
         )
-        policies[f"es, seed {seed}"] = learner.policy(state)
     return policies
 
 
@@ -92,7 +75,7 @@ def main() -> None:
     parser.add_argument("--stride", type=int, default=31)
     parser.add_argument("--slots", type=int, default=64, help="queued and running jobs in training")
     parser.add_argument("--worst-wait-weight", type=float, default=0.2, help="slowdown per hour")
-    parser.add_argument("--iterations", type=int, default=ITERATIONS)
+    parser.add_argument("--iterations", type=int, default=150)
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--out", type=Path, default=Path("runs/trace_holdout"))
     parser.add_argument("--quick", action="store_true", help="only check that the script runs")

@@ -89,7 +89,10 @@ def print_tuning(result: dict[str, Any], out: Path | None) -> None:
         )
     else:
         print("\nThe job with the smallest log(estimate) + the weighted features goes first.")
-        print_table(["feature", "weight"], tuning["weights"].items())
+        weights = dict(tuning["weights"])
+        if deadline := weights.pop("deadline", None):
+            print(f"Jobs that have waited {deadline:g} hours go first. The others go by:")
+        print_table(["feature", "weight"], weights.items())
     if out is not None:
         file = out / ("priority.conf" if tuning["lines"] else "priority.json")
         print(f"\nTo replay with it, give `jaxrl schedule` --policy {file}")

@@ -1,6 +1,6 @@
 """Fit a priority to a log's earlier jobs, and report on its later ones."""
 
-import dataclasses
+import itertools
 import math
 import os
 from pathlib import Path
@@ -20,17 +20,15 @@ from jaxrl.envs.cluster.traces.env import WEEK
 from jaxrl.envs.cluster.traces.sites.reading import files_of
 from jaxrl.envs.cluster.traces.tunable import Family, Weights
 from jaxrl.errors import UsageError, logger
-from jaxrl.learners import es
 from jaxrl.runs.cluster import files, windows
 from jaxrl.runs.cluster.scheduling import TRACE, Source, env_name, schedule
+from jaxrl.runs.cluster.searching import jittered, search
 from jaxrl.runs.config.options import Seed
 from jaxrl.runs.storage import folder
 
 _HOUR = 3600
 _FEWEST_JOBS = 24  # on either side of the split
 _MOST_WINDOWS = 64
-_SEARCH: Any = {"num_envs": 128, "population": 16, "sigma": 0.3, "learning_rate": 0.1}
-_MOST_COPIES, _MOST_COPIED_JOBS, _MOST_SECONDS = 32, 200_000, 60 * 365 * 86_400
 _WORST_WAIT_SHARE = 0.3  # of the cost under SJF, beside its slowdown
 _TOLERATED = 1.25
 _MOST_TIGHTENINGS = 24
@@ -96,8 +94,9 @@ def tune(
     current = "multifactor" if multifactor.configured(env) else "fcfs"
     known, earlier = cluster.heuristics(env), env.replace(stop=split, count=min(count, split))
     allowed = worst_wait * _HOUR if is_hours else _worst(earlier, known[current], known["sjf"])
-    training = _training_env(earlier, _jittered(jobs, split, seed), settings, allowed)
-    weights = _searched(training, family, iterations, seed)
+    training = _training_env(earlier, jittered(jobs, split, seed), settings, allowed)
+    found = search(training, family.agent(), iterations)(seed)[0].variables.params
+    weights = {name: float(x) for name, x in found.items()}
     weights, longest = _tightened(earlier, family, weights, allowed)
 
     tuned = family.priority(weights)
@@ -148,17 +147,6 @@ def _worst(env: TraceReplay, *agents: Any) -> int:
     return max(int(one.wait.max()) for agent in agents for one in _replayed(env, agent))
 
 
-def _jittered(jobs: Trace, stop: int, seed: int) -> Trace:
-    """Copies of the first jobs with noisy times, so that no coincidence in the log is learned."""
-    copies = min(max(_MOST_COPIED_JOBS // stop, 1), _MOST_COPIES)
-    rng, copied = np.random.default_rng(seed), jobs.taking(np.tile(np.arange(stop), copies))
-    gaps = np.diff(copied.submit, prepend=copied.submit[0]).clip(0)
-    submit = np.cumsum(gaps * rng.lognormal(-0.03, 0.25, gaps.size)).astype(np.int64)
-    run = np.ceil(copied.run * rng.uniform(0.8, 1.2, gaps.size)).astype(np.int64)
-    noisy = dataclasses.replace(copied, submit=submit, run=run)
-    return noisy.taking(np.flatnonzero(submit < _MOST_SECONDS))
-
-
 def _training_env(
     earlier: TraceReplay, jobs: Trace, settings: dict[str, Any], allowed: float
 ) -> TraceReplay:
@@ -180,24 +168,17 @@ def _rows(needed: list[int], multiple: int) -> int:
     return multiple * math.ceil((np.percentile(needed, 90) + 1) / multiple)
 
 
-def _searched(env: TraceReplay, family: Family, iterations: int, seed: int) -> Weights:
-    steps = iterations * _SEARCH["num_envs"] * env.max_steps
-    learner = es(env, agent=family.agent(), steps=steps, anneal_to=0.1, **_SEARCH)
-    state, _ = jax.jit(learner.train)(jax.random.key(seed))
-    return {name: float(x) for name, x in learner.policy(state).variables.params.items()}
-
-
 def _tightened(
     env: TraceReplay, family: Family, weights: Weights, allowed: float
 ) -> tuple[Weights, int]:
-    """Give waiting more weight until no job waits too long, or else as little as any setting."""
+    """Favour waiting jobs until none waits too long, or else as little as under any setting."""
     agent, tried = family.agent(), []
-    for _ in range(_MOST_TIGHTENINGS):
-        own = agent.replace(weights=jax.tree.map(np.float32, weights))
-        tried.append((weights, _worst(env, own)))
+    settings = family.more_patient(weights, allowed / _HOUR) if allowed < math.inf else [weights]
+    for setting in itertools.islice(settings, _MOST_TIGHTENINGS):
+        own = agent.replace(weights=jax.tree.map(np.float32, setting))
+        tried.append((setting, _worst(env, own)))
         if tried[-1][1] <= allowed:
             break
-        weights = family.more_patient(weights)
     return min(tried, key=lambda trial: trial[1])
 
 

@@ -75,7 +75,7 @@ def test_any_actions_exceed_no_resource_and_drop_only_what_fits_nowhere(key):
 
     last, (frees, rewards) = jax.device_get(jax.jit(play)(key))
     pods = np.asarray(env.workload.pods)[last.arrivals[: last.length]]
-    assert last.free.min() >= 0
+    assert last.free[:, : len(last.kinds)].min() >= 0
     assert last.dropped == last.length - last.placed.sum() > 20
     for time, (cpu, gpus, units, memory, accepted) in enumerate(pods):
         free, taken = frees[time], frees[time] - frees[time + 1]

@@ -25,9 +25,12 @@ Percent = Annotated[int, Range(1, 1000)]
 
 
 class PlacementState(NamedTuple):
-    free: Array  # [2 + G, nodes] CPU, memory, and each GPU's units
+    """`free` and `models` end in G columns that nothing fits, so that they are as wide as the
+    action mask. To pad the mask on each step would take a third of the step's time on a CPU."""
+
+    free: Array  # [2 + G, nodes + G] CPU, memory, and each GPU's units
     kinds: Array  # [nodes] in this episode's order of the nodes
-    models: Array  # [nodes]
+    models: Array  # [nodes + G]
     hosts: Array  # [nodes] as in `Node`
     arrivals: Array  # [max_steps] rows of the pod list
     length: Array  # how many of those arrive
@@ -80,10 +83,12 @@ class Placement(Env):
             arrivals, count = self._drawn(pods_key)
             kinds = jax.random.permutation(nodes_key, kinds)
         empty, zero = jax.vmap(workload.empty_node)(kinds), jnp.int32(0)
+        free = jnp.concatenate([empty.cpu[None], empty.memory[None], empty.units.T])
+        spare = 0, workload.most_gpus
         state = PlacementState(
-            free=jnp.concatenate([empty.cpu[None], empty.memory[None], empty.units.T]),
+            free=jnp.pad(free, ((0, 0), spare), constant_values=-1),
             kinds=kinds,
-            models=workload.model_of(kinds),
+            models=jnp.pad(workload.model_of(kinds), spare),
             hosts=empty.hosts,
             arrivals=arrivals,
             length=count,
@@ -123,8 +128,9 @@ class Placement(Env):
     def step(self, key: Array, state: PlacementState, action: Array) -> tuple[PlacementState, Step]:
         row = self._arriving(state)
         pod, fitting = Pod(*row[:3]), self._fits(row, state.free, state.models)
-        node = jnp.clip(action[0], 0, len(fitting) - 1).astype(jnp.int32)
-        node = jnp.where(fitting[node], node, model.lowest(fitting))
+        last = len(state.kinds) - 1
+        node = jnp.clip(action[0], 0, last).astype(jnp.int32)
+        node = jnp.where(fitting[node], node, jnp.minimum(model.lowest(fitting), last))
         arrives = state.time < state.length
         places = arrives & fitting[node]
 
@@ -151,15 +157,22 @@ class Placement(Env):
     def _observe(self, state: PlacementState) -> PyTree:
         row = self._arriving(state)
         fitting = self._fits(row, state.free, state.models)
-        mask = jnp.concatenate([fitting | ~fitting.any(), jnp.ones(self._sizes[1], bool)])
-        seen = {"free": state.free, "kinds": state.kinds, "hosts": state.hosts, "pod": row}
+        nodes = len(state.kinds)
+        mask = fitting | ~fitting.any() | (jnp.arange(len(fitting)) >= nodes)
+        seen = {
+            "free": state.free[:, :nodes],
+            "kinds": state.kinds,
+            "hosts": state.hosts,
+            "pod": row,
+        }
         return seen | {"last_node": state.last_node, "action_mask": mask}
 
     def render(self, state: PlacementState) -> np.ndarray:
         """`[height, width, 3]` a picture of each node's GPUs and CPU."""
         arrived, placed, _ = 100 * np.asarray(state.units, float) / self.capacity
         title = f"Arrived: {arrived:.1f}% of the GPUs. Allocated: {placed:.1f}%"
-        return picture.render(title, np.asarray(self.workload.kinds)[state.kinds], state.free)
+        kinds = np.asarray(self.workload.kinds)[state.kinds]
+        return picture.render(title, kinds, state.free[:, : len(kinds)])
 
 
 def class_bit(pod: Pod) -> Array:

@@ -3,15 +3,18 @@ handful of jobs that carry most of the slowdown."""
 
 import dataclasses
 import functools
+import itertools
 import json
 import math
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxrl.core import Agent
 from jaxrl.envs.cluster.nodes import GPU
@@ -30,12 +33,15 @@ FEATURES = {
     **{"recent_run": 0.0, "recent_ratio": 0.0, "usage": 0.0, "age": 0.0, "patience": 0.5},
 }
 _FORMAT, _MOST_BYTES = 1, 2**16
-_LEAST_PATIENCE = 0.01
+_SHORTENING = 0.85  # of the deadline, for each try
 _MOST_WEIGHT = 5 * 10**8  # Slurm adds the weighted factors in 32 bits
 
 
 class Features(NamedTuple):
-    """log(estimate), plus a weighted sum of features. The smallest goes first."""
+    """log(estimate), plus a weighted sum of features. The smallest goes first.
+
+    With a `deadline` among the weights, jobs that have waited so many hours go before all others.
+    """
 
     by_name: Weights
 
@@ -49,7 +55,9 @@ class Features(NamedTuple):
         return json.dumps({"format": _FORMAT, "weights": self.by_name}, indent=2) + "\n"
 
 
-def _by_features(processors: int, jobs: Queue, details: Details, **weight: Array) -> Array:
+def _by_features(
+    processors: int, jobs: Queue, details: Details, deadline: ArrayLike = math.inf, **weight: Array
+) -> Array:
     length = jnp.log(jnp.maximum(jobs.estimate, 1) / 3600)
     size = jnp.log(10 * jnp.maximum(jobs.size, 1) / processors)
     features = {
@@ -62,10 +70,10 @@ def _by_features(processors: int, jobs: Queue, details: Details, **weight: Array
         "recent_ratio": jnp.log(details.recent_ratio),
         "usage": jnp.log1p(details.usage),
         "age": -jnp.log1p(jobs.wait / 600),
-        "patience": -((jobs.wait / 86_400) ** 2),  # in the end, this outgrows all the others
+        "patience": -((jobs.wait / 86_400) ** 2),
     }
-    weight["patience"] = jnp.maximum(weight["patience"], _LEAST_PATIENCE)
-    return length + sum(weight[name] * feature for name, feature in features.items())
+    value = length + sum(weight[name] * feature for name, feature in features.items())
+    return jnp.where(jobs.wait / 3600 > deadline, -jnp.inf, value)
 
 
 def read(path: str | os.PathLike[str]) -> Features:
@@ -81,7 +89,8 @@ def read(path: str | os.PathLike[str]) -> Features:
             raise UsageError("This is no priority that `jaxrl tune` wrote.") from None
         if version != _FORMAT:
             raise UsageError(f"It has format {version!r}, and this jaxrl reads {_FORMAT}.")
-        if weights.keys() != FEATURES.keys() or not all(abs(x) < 1e30 for x in weights.values()):
+        is_finite = all(abs(x) < 1e30 for x in weights.values())
+        if weights.keys() - {"deadline"} != FEATURES.keys() or not is_finite:
             raise UsageError(f"It needs one finite weight for each of {', '.join(FEATURES)}.")
     return Features(weights)
 
@@ -98,13 +107,16 @@ class Family:
         return Features(FEATURES).agent(self.env)
 
     def priority(self, weights: Weights) -> Features | Multifactor:
-        weights = weights | {"patience": max(weights["patience"], _LEAST_PATIENCE)}
         if len(self.env.layout.capacity) <= GPU:  # type: ignore[union-attr]
-            weights["gpus"] = 0  # no job had any, so the search only made it wander
-        return Features({name: float(f"{weights[name]:.4g}") for name in FEATURES})
+            weights = weights | {"gpus": 0}  # no job had any, so the search only made it wander
+        names = [name for name in (*FEATURES, "deadline") if name in weights]
+        return Features({name: float(f"{weights[name]:.4g}") for name in names})
 
-    def more_patient(self, weights: Weights) -> Weights:
-        return weights | {"patience": 2 * max(weights["patience"], _LEAST_PATIENCE)}
+    def more_patient(self, weights: Weights, hours: float) -> Iterator[Weights]:
+        """Settings that favour waiting jobs more and more, for a limit on waits of `hours`."""
+        # A deadline leaves the order alone until a job starves, which a higher weight would not.
+        for tries in itertools.count():
+            yield weights | {"deadline": hours * _SHORTENING**tries}
 
 
 class _Multifactors(Family):
@@ -151,10 +163,11 @@ class _Multifactors(Family):
         plain["other_weights"] = {name: int(x) for name, x in found.other_weights.items()}
         return found._replace(**plain)
 
-    def more_patient(self, weights: Weights) -> Weights:
+    def more_patient(self, weights: Weights, hours: float) -> Iterator[Weights]:
         """Halving the others, since the weight of age has a limit."""
-        kept = ("age", "by_time")
-        return {name: x - (name not in kept) * math.log(2) / 2 for name, x in weights.items()}
+        for tries in itertools.count():
+            less = {name: x - tries * math.log(2) / 2 for name, x in weights.items()}
+            yield less | {name: weights[name] for name in ("age", "by_time")}
 
 
 def family_of(env: TraceReplay, name: str | None) -> Family:

@@ -6,7 +6,7 @@ cluster/deeprm:
   normalize_obs: true
   anneal_to: 0.1
 cluster/placement:
-  steps: 12000000
+  steps: 8000000
   agent: node_scorer
   hidden: []
   num_envs: 16

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from jaxrl import UsageError
+from jaxrl.envs import cluster
 from jaxrl.envs.cluster import read_trace, trace_replay
 from jaxrl.envs.cluster.traces import multifactor, tunable
 from jaxrl.envs.cluster.traces.multifactor import Multifactor
@@ -118,6 +119,14 @@ def test_written_priorities_read_back():
         Path("priority.json").write_text(text)
         with pytest.raises(UsageError, match=cause):
             tunable.read("priority.json")
+
+
+@pytest.mark.parametrize(("hours", "order"), [(0.5, [0, 1, 2]), (2, [0, 2, 1])])
+def test_a_job_past_the_deadline_goes_before_a_shorter_one(hours, order):
+    trace = cluster.Trace.of([0, 1, 3000], [3600, 9000, 10], [1, 1, 1], processors=1)
+    env = trace_replay(trace, count=None, usage_half_life=0)
+    agent = tunable.Features(tunable.FEATURES | {"deadline": hours}).agent(env)
+    assert cluster.replay(env, agent, [0])[0].start.argsort().tolist() == order
 
 
 def test_a_type_of_gpu_may_be_a_number_and_one_star_makes_the_default():
