@@ -5,13 +5,16 @@ import json
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
 import peers
+from PIL import Image, ImageDraw
 
 import jaxrl
 from jaxrl import language
+from jaxrl.language.models.chat import images_of
 
 CHATS = [
     [{"role": "user", "content": "What is 17 + 25?"}],
@@ -24,16 +27,31 @@ CHATS = [
 ]
 
 
+def chats_for(policy: jaxrl.Policy, folder: Path) -> list[Any]:
+    """A model that sees is shown a wide picture, which it cuts into four tiles and a whole."""
+    if not policy.agent.chat.vision:
+        return CHATS
+    picture = Image.new("RGB", (500, 110), "white")
+    ImageDraw.Draw(picture).ellipse((40, 10, 130, 100), "red")
+    picture.save(path := folder / "circle.png")
+    parts = [{"type": "image", "path": str(path)}, {"type": "text", "text": "What is this?"}]
+    return [[{"role": "user", "content": parts}]]
+
+
 def compare(label: str, policy: jaxrl.Policy, model: object, adapter: object, folder: Path) -> None:
-    (folder / "chats.json").write_text(json.dumps(CHATS))
+    chats = chats_for(policy, folder)
+    (folder / "chats.json").write_text(json.dumps(chats))
     files = folder / "chats.json", folder / "theirs.npz"
     side = Path(__file__).parent / "transformers_side.py"
     subprocess.run([peers.hugging_face(), side, "answer", model, adapter, *files], check=True)
-    theirs, texts = np.load(files[1]), language.generate(policy, CHATS, reply_length=24)
-    for number, chat in enumerate(CHATS):
+    theirs, texts = np.load(files[1]), language.generate(policy, chats, reply_length=24)
+    for number, chat in enumerate(chats):
         tokens = policy.agent.chat.opening(chat)
-        same_tokens = tokens == theirs[f"tokens_{number}"].tolist()
-        logits = language.logits(policy, theirs[f"tokens_{number}"])
+        same_tokens = (
+            policy.agent.chat.encode(policy.agent.chat.decode(tokens))
+            == theirs[f"tokens_{number}"].tolist()
+        )
+        logits = language.logits(policy, tokens, images_of(chat))
         gap = np.abs(logits - theirs[f"logits_{number}"]).max()
         same_text = texts[number] == theirs[f"text_{number}"]
         print(f"{label}, chat {number}: {same_tokens=}, {same_text=}, logits within {gap:.1e}")

@@ -67,7 +67,7 @@ def importing(folder: Path, *command: Any) -> list[Any]:
 
 def hugging_face() -> Path:
     """The Python that has PyTorch, transformers, PEFT and TRL."""
-    pinned = ["torch==2.13.0", "transformers==5.27.1", "peft==0.22.0", "trl==1.20.0"]
+    pinned = ["torch==2.13.0", "transformers==5.27.1", "peft==0.22.0", "trl==1.20.0", "pillow"]
     return install(ROOT / ".venv-trl", pinned)
 
 

@@ -4,12 +4,11 @@ Accuracy is measured on 64 sums that training never shows.
 """
 
 import argparse
-import json
 import re
 from pathlib import Path
 
 import jax
-import matplotlib.pyplot as plt
+from accuracy_plot import report
 
 from jaxrl import language
 
@@ -35,16 +34,6 @@ def sums(*, held_out: bool) -> language.TaskSet:
         if ((a + 1) * (b + 1) % 5 == 1) == held_out
     ]
     return language.TaskSet(language.read_tasks(rows), accuracy, prefix="The answer is")
-
-
-def plot(curve: jax.Array, summary: dict[str, float], path: Path) -> None:
-    figure, axes = plt.subplots(figsize=(6, 4), layout="constrained")
-    axes.plot(range(len(curve)), curve, alpha=0.6, label="training batches")
-    held_out = summary["accuracy_before"], summary["accuracy_after"]
-    axes.plot([0, len(curve)], held_out, "o", label="held-out sums")
-    axes.set(xlabel="updates", ylabel="sampled accuracy", ylim=(0, 1), title="GRPO on addition")
-    axes.legend(frameon=False)
-    figure.savefig(path, dpi=150)
 
 
 def main() -> None:
@@ -86,16 +75,8 @@ def main() -> None:
         )
         summary[f"accuracy_{when}"] = float(result.returns.mean())
 
-    args.out.mkdir(parents=True, exist_ok=True)
-    (args.out / "summary.json").write_text(json.dumps(summary, indent=2))
-    plot(metrics["accuracy"], summary, args.out / "accuracy.png")
     language.save_adapter(learner.policy(state), args.out / "adapter")
-    print(
-        "Held-out accuracy: {accuracy_before:.2f} before, {accuracy_after:.2f} after.".format(
-            **summary
-        )
-    )
-    print(f"The plot and the adapter are in {args.out}.")
+    report(args.out, "GRPO on addition", metrics["accuracy"], summary)
 
 
 if __name__ == "__main__":

@@ -33,7 +33,7 @@ def fit(trace: cluster.Trace, kind: str, iterations: int, seed: int) -> jaxrl.Po
     sizes = {"count": 256, "slots": 64, "usage_half_life": 7 * 86_400}
     env = cluster.trace_replay(trace, **RULES | sizes)
     agent = tunable.family_of(env, kind).agent()
-    return search(env, agent, iterations, num_envs=128, learning_rate=0.15)(seed)[0]
+    return search(env, agent, iterations, learning_rate=0.15)(seed)[0]
 
 
 def tuned_rules(trace: cluster.Trace) -> dict[str, jaxrl.Agent]:

@@ -44,7 +44,7 @@ def train(trace: cluster.Trace, args: argparse.Namespace) -> dict[str, jaxrl.Pol
         worst_wait_weight=args.worst_wait_weight,
     )
     agent = cluster.by_priority(lambda jobs, **w: priority(jobs, trace.processors, **w), **WEIGHTS)
-    fit, policies = search(env, agent, args.iterations), {}
+    fit, policies = search(env, agent, args.iterations, num_envs=256), {}
     for seed in range(args.seeds):
         policies[f"es, seed {seed}"], metrics = fit(seed)
         slowdown, full = float(metrics["slowdown"][-1]), float(metrics["overflows"][-1])

@@ -17,6 +17,10 @@ class UsageError(ValueError):
     """A mistake in what was asked for. The message names the value and the fix."""
 
 
+class TooLargeError(UsageError):
+    """An input is past a stated limit of size."""
+
+
 class SimulatorError(RuntimeError):
     """An outside simulator crashed, or gave a number that is not finite."""
 

@@ -1,4 +1,7 @@
 import os
+import shutil
+import socket
+import subprocess
 import tempfile
 from importlib.metadata import version
 from pathlib import Path
@@ -62,3 +65,35 @@ def finished(tmp_path_factory):
     from tests.runs.small import small_run
 
     return small_run(tmp_path_factory.mktemp("runs") / "finished")
+
+
+@pytest.fixture
+def postgres():
+    """The URL of a new PostgreSQL server on loopback."""
+    found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")) or [shutil.which("initdb")]
+    if not found[-1]:
+        pytest.skip("PostgreSQL is not installed.")
+    programs, user = Path(found[-1]).parent, "postgres" if os.geteuid() == 0 else None
+    with tempfile.TemporaryDirectory() as folder, socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+        free.close()
+        if user:  # it refuses to run as root
+            shutil.chown(folder, user)
+
+        def run(program, *arguments):
+            command = [programs / program, "-D", f"{folder}/data", *arguments]
+            subprocess.run(command, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+
+        run(
+            "initdb",
+            "--auth=trust",
+            "--username=jaxrl",
+            "--no-sync",
+            "--encoding=UTF8",
+            "--locale=C",
+        )
+        run("pg_ctl", "-l", "log", "-o", f"-h 127.0.0.1 -p {port} -k {folder}", "start")
+        try:
+            yield f"postgresql://jaxrl@127.0.0.1:{port}/postgres"
+        finally:
+            run("pg_ctl", "-m", "immediate", "stop")

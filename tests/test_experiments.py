@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-SCRIPTS = sorted((Path(__file__).parents[1] / "experiments").glob("*.py"))
+FILES = sorted((Path(__file__).parents[1] / "experiments").glob("*.py"))
+SCRIPTS = [path for path in FILES if "__main__" in path.read_text()]
 
 
 @pytest.mark.slow

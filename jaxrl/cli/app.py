@@ -8,7 +8,7 @@ import sys
 import typer
 
 import jaxrl
-from jaxrl.cli import inspecting, placing, scheduling, training
+from jaxrl.cli import inspecting, language, placing, scheduling, training
 from jaxrl.errors import SimulatorError, UsageError
 
 _OBJECTS_PER_COLLECTION = 100_000
@@ -23,6 +23,9 @@ Examples:
   jaxrl schedule log.swf.gz --policy fcfs,sjf
   jaxrl tune jobs.txt --cluster slurm.conf
   jaxrl place nodes.csv pods.csv --policy fgd,best_fit
+  jaxrl serve runs/llm --port 8010
+  jaxrl chat runs/llm
+  jaxrl explore runs/llm
   jaxrl plot runs/s
   jaxrl render runs/a
   jaxrl export runs/a
@@ -48,6 +51,9 @@ app.command("collect")(inspecting.collect)
 app.command("schedule")(scheduling.schedule)
 app.command("tune")(scheduling.tune)
 app.command("place")(placing.place)
+app.command("serve")(language.serve)
+app.command("chat")(language.chat)
+app.command("explore")(language.explore)
 app.command("plot")(inspecting.plot)
 app.command("render")(inspecting.render)
 app.command("export")(inspecting.export)

@@ -19,6 +19,9 @@ Overrides = Annotated[
     list[str] | None, typer.Argument(metavar="[NAME=VALUE]...", show_default=False)
 ]
 Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Chooses the episodes.")]
+Host = Annotated[str, typer.Option(help="Any other than loopback needs an API key.")]
+Port = Annotated[int, typer.Option(min=0, max=65_535, help="0 takes any that is free.")]
+ApiKey = Annotated[str | None, typer.Option(envvar="JAXRL_API_KEY", help="For clients to send.")]
 
 
 @contextlib.contextmanager

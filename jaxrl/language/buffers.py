@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 from collections.abc import Sequence
 from typing import Annotated, Any, NamedTuple
 
@@ -10,9 +11,10 @@ import numpy as np
 from jax import Array
 
 from jaxrl.core.settings import Count, Range, Whole, checked
+from jaxrl.errors import import_extra
 from jaxrl.language.episodes import Episode, Group
 
-__all__ = ["priority", "queue"]
+__all__ = ["priority", "queue", "sql"]
 
 
 class Waiting(NamedTuple):
@@ -42,7 +44,7 @@ class Held:
 
 @dataclasses.dataclass(frozen=True)
 class Buffer:
-    """Build one with `queue` or `priority`."""
+    """Build one with `queue`, `priority` or `sql`."""
 
     capacity: int
     prioritized: bool = False
@@ -76,6 +78,29 @@ class Buffer:
             waiting[index] = Waiting(group, uses + 1, read + 1 + self.cooldown)
         left = tuple(x for x in waiting if x.uses != self.max_uses)
         return Held(left), [waiting[index].group for index in taken]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SqlBuffer(Buffer):
+    """`owner` names the one run that may take its groups."""
+
+    url: str
+    timeout: float
+    owner: str | None = None
+
+
+@checked()
+def sql(
+    url: str | os.PathLike[Any] = "buffer.db", timeout: Annotated[float, Range(0)] = 1800.0
+) -> Buffer:
+    """A database that explorers and servers fill, and in which the learner publishes weights.
+
+    Args:
+        url: a SQLite file's path, or `postgresql://user@host/database`.
+        timeout: the seconds to wait for a batch.
+    """
+    import_extra("jaxrl.language.sql.schema", "serve").checked_url(os.fspath(url))
+    return SqlBuffer(queue().capacity, url=os.fspath(url), timeout=timeout)
 
 
 @checked()

@@ -3,7 +3,6 @@
 import dataclasses
 import math
 import traceback
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,20 +12,24 @@ from jax import Array
 
 from jaxrl.core import Policy
 from jaxrl.errors import UsageError
-from jaxrl.language.episodes import Episode, Group, Turn, flat
-from jaxrl.language.models.chat import opened_thought
+from jaxrl.language.episodes import Episode, Group, Turn, flat, state_of
+from jaxrl.language.models.chat import images_of, opened_thought
+from jaxrl.language.models.images import inline
 from jaxrl.language.models.model import model_of
 from jaxrl.language.models.sampling import Drawn, left_padded, sample, text_of
 from jaxrl.language.rewards import Reply
 from jaxrl.language.tasks import Task
-from jaxrl.language.text_env import TextEnv, TextStep, named_parts
+from jaxrl.language.text_env import TextStep, named_parts
 
 
 class Start(NamedTuple):
-    env: TextEnv
+    """An agent function takes the place of the env, and writes its own prompts."""
+
+    env: Any
     task: Task
     prompt: list[int]
-    prefix: str
+    prefix: str = ""
+    images: Sequence[str] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +52,7 @@ class _Conversation:
     state: Any
     episode: Episode
     told: list[int] | None  # what comes before its next reply; None once it has ended
+    shown: list[str]  # the images in that
 
     @property
     def context(self) -> list[int]:
@@ -69,58 +73,68 @@ def play(
     greedy: bool = False,
 ) -> list[Group]:
     """`group_size` episodes from each start."""
+    images = [list(map(inline, start.images)) for start in starts]
     talks = [
         _Conversation(
-            start, start.env.reset(start.task)[0], Episode([], start.task.place), start.prompt
+            start,
+            start.env.reset(start.task)[0],
+            Episode([], start.task.place),
+            start.prompt,
+            shown,
         )
-        for start in starts
+        for start, shown in zip(starts, images, strict=True)
         for _ in range(group_size)
     ]
     groups = [talks[first : first + group_size] for first in range(0, len(talks), group_size)]
     prompts = left_padded([start.prompt for start in starts], limits.prompt)
     while any(rooms := [talk.room(limits) for talk in talks]):
         key, turn_key = jax.random.split(key)
-        drawn = iter(sample(policy, prompts, rooms, turn_key, limits.reply, limits.stops, greedy))
+        how = limits.reply, limits.stops, greedy, images
+        drawn = iter(sample(policy, prompts, rooms, turn_key, *how))
         for group in groups:
             replies = [(talk, next(drawn)) for talk in group]
             _step_group(policy, limits, [pair for pair in replies if pair[0].told is not None])
         prompts = left_padded([talk.context if talk.told is not None else [0] for talk in talks])
+        images = [x.episode.images + x.shown if x.told is not None else [] for x in talks]
     return [[talk.episode for talk in group] for group in groups]
 
 
 def _step_group(policy: Policy, limits: Limits, turns: list[tuple[_Conversation, Drawn]]) -> None:
     if not turns:
         return
-    env, task, _, prefix = turns[0][0].start
+    env, task, _, prefix, _ = turns[0][0].start
     chat = model_of(policy).chat
 
     def begun(talk: _Conversation) -> str:
         return opened_thought(chat.decode(talk.told or [])) if talk.episode.turns else prefix
 
     replies = [
-        Reply(text_of(policy, x.tokens), task, len(x.tokens), talk.room(limits), begun(talk))
+        Reply(
+            text_of(policy, x.tokens), task, len(x.tokens), talk.room(limits), begun(talk), x.tokens
+        )
         for talk, x in turns
     ]
     results = env.step_group([talk.state for talk, _ in turns], replies)
     for (talk, drawn), result in zip(turns, results, strict=True):
         episode, told = talk.episode, talk.told or []
-        episode.turns.append(Turn(told, *drawn, state=zlib.crc32(repr(told).encode()) >> 1))
+        episode.turns.append(Turn(told, *drawn, state=state_of(told), images=talk.shown))
         episode.cut, talk.told = drawn.tokens[-1] not in limits.stops, None
         try:
             if isinstance(result, Exception):
                 raise result
             talk.state, step = result
-            _credit(episode, step)
+            credit(episode, step)
         except Exception as error:  # the user's reward or env, or what it gave
-            episode.error = _describe(error)
+            episode.error = describe(error)
             continue
         if step.obs is not None and len(episode.turns) < env.max_turns:
             talk.told = chat.between(drawn.tokens[-1], step.obs, env.tools(task))
+            talk.shown = list(map(inline, images_of(step.obs)))
             if not talk.room(limits):
                 episode.cut, talk.told = True, None
 
 
-def _credit(episode: Episode, step: TextStep) -> None:
+def credit(episode: Episode, step: TextStep) -> None:
     parts, info = named_parts(step.reward), named_parts(step.info)
     if not all(map(math.isfinite, parts.values())):
         raise ValueError(f"The reward is not finite: {parts}")
@@ -129,7 +143,7 @@ def _credit(episode: Episode, step: TextStep) -> None:
     episode.figures |= {name: x for name, x in info.items() if math.isfinite(x)}
 
 
-def _describe(error: Exception) -> str:
+def describe(error: Exception) -> str:
     frames, package = traceback.extract_tb(error.__traceback__), Path(__file__).parents[1]
     outside = [frame for frame in frames if not Path(frame.filename).is_relative_to(package)]
     where = f" ({outside[-1].filename}, line {outside[-1].lineno})" if outside else ""

@@ -1,21 +1,20 @@
-"""Episodes of text on the host: as a `Trajectory`, as metrics, and as JSON Lines."""
+"""Episodes of text on the host, as metrics and as JSON Lines."""
 
 import dataclasses
 import itertools
 import math
 import os
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 
-from jaxrl.core import MetricSums, Trajectory
+from jaxrl.core import MetricSums
 from jaxrl.core.metrics import Mean
 from jaxrl.core.trajectory import logged
 from jaxrl.errors import UsageError, blaming, require_format
-from jaxrl.language.models.sampling import bucket, left_padded
 from jaxrl.tables.records import json_lines
 
 FORMAT = 1
@@ -28,6 +27,10 @@ class Turn:
     Attributes:
         log_probs: of the reply's tokens, as they were drawn.
         state: the same number wherever the model was told the same.
+        images: those in `told`, as data URLs or paths.
+        restarts: `told` is a whole prompt, and the model saw none of the turns before.
+        temperature, top_p, max_tokens: as a request asked for them, if one did. A temperature of
+            0 is greedy, and such a turn is not learned from.
     """
 
     told: list[int]
@@ -35,6 +38,19 @@ class Turn:
     log_probs: list[float]
     reward: float = 0.0
     state: int = 0
+    images: list[str] = dataclasses.field(default_factory=list)
+    restarts: bool = False
+    temperature: float | None = None
+    top_p: float | None = None
+    max_tokens: int | None = None
+
+    @property
+    def is_sampled(self) -> bool:
+        return self.temperature != 0
+
+
+def state_of(told: Sequence[int]) -> int:
+    return zlib.crc32(repr(told).encode()) >> 1
 
 
 @dataclasses.dataclass
@@ -73,6 +89,29 @@ class Episode:
         """The tokens that the model wrote."""
         return sum(len(turn.reply) for turn in self.turns)
 
+    @property
+    def images(self) -> list[str]:
+        return [image for turn in self.turns for image in turn.images]
+
+    def paid(self, reward: float) -> "Episode":
+        """With this reward for its last sampled turn, and none for the others."""
+        last = max(range(len(self.turns)), key=lambda n: (self.turns[n].is_sampled, n))
+        turns = [dataclasses.replace(turn, reward=0.0) for turn in self.turns]
+        turns[last].reward = reward
+        return dataclasses.replace(self, turns=turns)
+
+    def within(self, length: int) -> "Episode":
+        """Cut to so many tokens after the prompt. It keeps its whole reward."""
+        if len(self.tokens) <= length:
+            return self
+        kept, room = [], length + len(self.turns[0].told)
+        for turn in self.turns:
+            if (room := room - len(turn.told)) > 0:
+                rest: Any = {"reply": turn.reply[:room], "log_probs": turn.log_probs[:room]}
+                kept.append(dataclasses.replace(turn, **rest))
+            room -= len(turn.reply)
+        return dataclasses.replace(self, turns=kept, cut=True).paid(self.reward)
+
     @staticmethod
     def of(record: dict[str, Any]) -> "Episode":
         own = {f.name: record[f.name] for f in dataclasses.fields(Episode) if f.name in record}
@@ -92,54 +131,6 @@ class Experience:
 
 def flat(groups: Sequence[Group]) -> list[Episode]:
     return [episode for group in groups for episode in group]
-
-
-def as_trajectory(groups: Sequence[Group], longest_prompt: int, longest: int) -> Trajectory:
-    """A column per episode and a row per token after the prompt, both rounded up to a bucket.
-
-    Time passes with each token of a single reply, or with each turn of a conversation.
-    """
-    episodes = flat(groups)
-    lengths = np.array([len(episode.tokens) for episode in episodes])
-    shape = bucket(int(lengths.max()), longest), len(episodes)
-    tokens, state_id = np.zeros((2, *shape), np.int32)
-    log_prob, reward, duration = np.zeros((3, *shape), np.float32)
-    acted, turn_start = np.zeros((2, *shape), bool)
-    for column, episode in enumerate(episodes):
-        tokens[: lengths[column], column], end = episode.tokens, -len(episode.turns[0].told)
-        for turn in episode.turns:
-            start, end = end + len(turn.told), end + len(turn.told) + len(turn.reply)
-            acted[start:end, column], log_prob[start:end, column] = True, turn.log_probs
-            turn_start[start, column], state_id[start, column] = True, turn.state
-            reward[end - 1, column] = turn.reward
-            duration[start if len(episode.turns) == 1 else end - 1 : end, column] = 1
-
-    def each(values: Sequence[Any], dtype: type = bool) -> np.ndarray:
-        return np.broadcast_to(np.array(values, dtype), shape)
-
-    row = np.indices(shape)[0]
-    last, cut = row == lengths - 1, each([episode.cut for episode in episodes])
-    prompts = left_padded([episode.turns[0].told for episode in episodes], longest_prompt)
-    obs = {"prompt": prompts[None], "tokens": tokens}
-    names = {name for episode in episodes for name in episode.figures}
-    extras = {"draw": tokens, "log_prob": log_prob, "acted": acted, "cut": last & cut}
-    extras |= {"turn_start": turn_start, "state_id": state_id}
-    extras["group"] = each([n for n, group in enumerate(groups) for _ in group], np.int32)
-    extras["keep"] = each([e.error is None and not e.expert for e in episodes])
-    extras["greedy_return"] = each([e.greedy_return for e in episodes], np.float32)
-    if any(episode.expert for episode in episodes):
-        extras["expert"] = each([episode.expert for episode in episodes])
-    fields: dict[str, Any] = {
-        **{"obs": obs, "next_obs": obs, "action": tokens, "reward": reward, "duration": duration},
-        # A reply that was cut has been paid all the same, so nothing more is expected after it.
-        **{"terminated": last, "truncated": last & cut, "first": row == 0, "live": row < lengths},
-        "episode_return": reward.cumsum(0),
-        "episode_length": acted.cumsum(0, dtype=np.int32),
-        "info": {
-            n: each([e.figures.get(n, math.nan) for e in episodes], np.float32) for n in names
-        },
-    }
-    return Trajectory(**fields, extras=extras, carry=())
 
 
 def metric_sums(episodes: Sequence[Episode]) -> MetricSums:
@@ -181,9 +172,11 @@ def _checked(record: dict[str, Any]) -> Episode:
         episode = Episode.of(record)
         numbers = [episode.reward, episode.greedy_return, *episode.figures.values()]
         numbers += [x for turn in episode.turns for x in turn.log_probs]
+        numbers += [x or 0 for turn in episode.turns for x in (turn.temperature, turn.top_p)]
         tokens = [*episode.turns[0].told, *episode.tokens, *(turn.state for turn in episode.turns)]
         whole = all(0 < len(turn.reply) == len(turn.log_probs) for turn in episode.turns)
         whole &= all(type(token) is int and 0 <= token < 2**31 for token in tokens)
+        whole &= all(isinstance(image, str) for image in episode.images)
         if whole and episode.turns[0].told and all(map(math.isfinite, numbers)):
             return episode
     except (AttributeError, IndexError, KeyError, OverflowError, TypeError):

@@ -1,7 +1,10 @@
 """Score a language model on tasks, or on examples."""
 
+import json
 import math
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -14,12 +17,14 @@ from jaxrl.core.keys import as_key
 from jaxrl.core.settings import Count, checked
 from jaxrl.core.stepping.evaluation import Evaluation
 from jaxrl.errors import UsageError
-from jaxrl.language.conversations import Limits, play, require_some_success
-from jaxrl.language.episodes import as_trajectory
+from jaxrl.language.conversations import Limits, require_some_success
+from jaxrl.language.episodes import Episode, Group
+from jaxrl.language.models.chat import Chat
 from jaxrl.language.models.model import configured, model_of
 from jaxrl.language.models.next_token import Sampling
 from jaxrl.language.models.sampling import stop_tokens
 from jaxrl.language.sources import Examples, Item, Rollouts, TaskSet, as_sets
+from jaxrl.language.trajectories import as_trajectory
 
 
 def best_of(scores: np.ndarray, k: int) -> float:
@@ -41,18 +46,23 @@ def evaluate(
     reply_length: Count | None = None,
     stop: tuple[str, ...] = (),
     batch_size: Count = 64,
+    replies: str | os.PathLike[Any] | None = None,
 ) -> Evaluation:
     """Play each task `samples` times. Every array has one entry per task, a mean over its samples.
 
     Besides the parts of the reward, `figures` has the share that `failed` and, for several samples,
     their `std` and the expected `best_of_k` and `worst_of_k` for k = 2, 4, …, `samples`. Sampling
     is as in the policy's training, or at temperature 1. A task that always fails is left out.
+    Of several sets, each one's means are in `figures` too, as `<name>/return` and so on. `replies`
+    is a JSON Lines file to write the episodes to.
     """
     if greedy and samples > 1:
         raise UsageError(f"samples={samples} greedy replies would be alike. Add greedy=False.")
     limits = Limits.of(rollout_length, reply_length, stop_tokens(policy, stop))
     source = Rollouts.of(model_of(policy).chat, as_sets(tasks), samples, limits)
-    return on_rollouts(policy, source, as_key(key), source.size, samples, batch_size, greedy)
+    return on_rollouts(
+        policy, source, as_key(key), source.size, samples, batch_size, greedy, replies
+    )
 
 
 def _evenly(items: Sequence[Sequence[Item]], most: int) -> list[Item]:
@@ -77,22 +87,50 @@ def on_rollouts(
     samples: int,
     batch_size: int,
     greedy: bool = False,
+    replies: str | os.PathLike[Any] | None = None,
 ) -> Evaluation:
-    starts, groups = _evenly(source.starts, most), []
-    for number, batch in enumerate(_batches(starts, batch_size // samples)):
-        groups += play(
-            policy, batch, samples, source.limits, jax.random.fold_in(key, number), greedy
-        )
+    named = [
+        [(name, x) for x in own] for name, own in zip(source.names, source.starts, strict=True)
+    ]
+    names, starts = zip(*_evenly(named, most), strict=True)
+    groups = []
+    for number, batch in enumerate(_batches(list(starts), batch_size // samples)):
+        groups += source.play(policy, batch, samples, jax.random.fold_in(key, number), greedy)
     groups = groups[: len(starts)]
+    if replies is not None:
+        _write_replies(Path(replies), model_of(policy).chat, zip(names, groups, strict=True))
     require_some_success(groups)
+    result = on_groups(groups, samples)
+    for name in dict.fromkeys(names) if len(source.names) > 1 else ():
+        own = on_groups([x for of, x in zip(names, groups, strict=True) if of == name], samples)
+        for figure, x in ({"return": own.returns, "length": own.lengths} | own.figures).items():
+            result.figures[f"{name}/{figure}"] = jnp.full_like(result.returns, np.mean(x))
+    return result
+
+
+def readable(chat: Chat, episode: Episode) -> dict[str, Any]:
+    texts = {"prompt": chat.decode(episode.turns[0].told), "reply": chat.decode(episode.tokens)}
+    outcome = {"reward": episode.reward, "figures": episode.figures, "error": episode.error}
+    return {"task": episode.task, **texts, **outcome}
+
+
+def _write_replies(path: Path, chat: Chat, groups: Iterable[tuple[str, Group]]) -> None:
+    records = ({"set": name} | readable(chat, e) for name, group in groups for e in group)
+    path.write_text("".join(json.dumps(record) + "\n" for record in records), "utf-8")
+
+
+def on_groups(groups: Sequence[Group], samples: int = 1) -> Evaluation:
+    """Of episodes that have been played. Without a sound one, the return is NaN."""
     sound = [kept for group in groups if (kept := [e for e in group if e.error is None])]
+    if not sound:
+        return _as_evaluation([math.nan], [math.nan], {"failed": [bool(groups)]})
     scores = [np.array([episode.reward for episode in group]) for group in sound]
     names = dict.fromkeys(name for group in sound for episode in group for name in episode.figures)
     figures: dict[str, list[Any]] = {
         name: [np.mean([episode.figures.get(name, 0.0) for episode in group]) for group in sound]
         for name in names
     }
-    figures["failed"] = [1 - sum(map(len, sound)) / (len(groups) * samples)] * len(sound)
+    figures["failed"] = [1 - sum(map(len, sound)) / sum(map(len, groups))] * len(sound)
     if samples > 1:
         figures["std"] = [x.std() for x in scores]
         for k in sorted({*(2**n for n in range(1, samples.bit_length())), samples}):
@@ -119,9 +157,11 @@ def on_examples(
     For groups of several, it is less that of the worst, and `preferred` says if that is above 0.
     """
     groups, means = _evenly(source.groups, most), []
-    policy = configured(policy, sampling=Sampling(), shared=source.group_size)
+    policy = configured(
+        policy, sampling=Sampling(), shared=source.group_size if source.shares_prompts else 1
+    )
     for batch in _batches(groups, batch_size // source.group_size):
-        trajectory = as_trajectory(batch, source.longest_prompt, length)
+        trajectory = as_trajectory(batch, model_of(policy), source.longest_prompt, length)
         totals = np.asarray(log_probs(policy, trajectory)).sum(0)
         means += list((totals / trajectory.extras["acted"].sum(0)).reshape(len(batch), -1))
     ranks = [np.argsort([episode.reward for episode in group]) for group in groups]

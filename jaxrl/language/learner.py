@@ -20,6 +20,7 @@ from jaxrl.language.buffers import Buffer, Held
 from jaxrl.language.episodes import Group, flat, mean_of
 from jaxrl.language.models.model import model_of, trainable, with_value_head
 from jaxrl.language.sources import Choices, Examples, Source
+from jaxrl.language.trajectories import as_trajectory
 from jaxrl.learners import LearnerState
 from jaxrl.learners.collectors.groups import kept_groups, require_groups
 from jaxrl.learners.learner import Collector, HostCollector, UpdateRule
@@ -132,6 +133,7 @@ class TokenSampler(HostCollector):
 
     learner: LanguageLearner
     has_fixed_metrics = False
+    _has_cut = False
 
     def __init__(self, learner: LanguageLearner, rule: CompiledEpochs) -> None:
         super().__init__(learner)
@@ -141,6 +143,31 @@ class TokenSampler(HostCollector):
 
     def collect(self, state: LearnerState) -> tuple[LearnerState, Trajectory]:
         return self._batch(*self._explore(state))
+
+    def collecting(self, state: LearnerState) -> tuple[Policy, int]:
+        """The policy that collects now, and its version."""
+        policy, interval = self.learner.policy(state), self.learner.sync_interval
+        if (behaviour := state.memory.behaviour) is not None:
+            policy = policy._replace(variables=policy.variables._replace(params=behaviour))
+        return policy, int(state.clock) // interval * interval
+
+    def draw(
+        self, choices: Choices, key: Array, count: int, policy: Policy, version: int
+    ) -> tuple[Choices, list[Group]]:
+        greedy = self.learner.objective.needs.greedy_return
+        choices, groups = self.learner.env.draw(choices, key, count, policy, greedy)
+        return choices, [self._fitted(group, version) for group in groups]
+
+    def _fitted(self, group: Group, version: int) -> Group:
+        length = self.learner.rollout_length
+        longest = max(len(episode.tokens) for episode in group)
+        if longest > length and not self._has_cut:
+            self._has_cut = True
+            logger.warning(
+                "An episode has %d tokens, and is cut to rollout_length=%d. Raise that.",
+                *(longest, length),
+            )
+        return [dataclasses.replace(episode.within(length), version=version) for episode in group]
 
     def iterate(self, state: LearnerState, donate: bool = False) -> tuple[LearnerState, Any]:
         learner, buffer, clock = self.learner, self.learner.buffer, int(state.clock)
@@ -178,14 +205,10 @@ class TokenSampler(HostCollector):
         return state._replace(memory=state.memory._replace(behaviour=_copied_params(state)))
 
     def _explore(self, state: LearnerState) -> tuple[LearnerState, list[Group]]:
-        learner, (key, draw_key) = self.learner, jax.random.split(state.key)
-        memory, policy = state.memory, learner.policy(state)
-        if memory.behaviour is not None:
-            policy = policy._replace(variables=policy.variables._replace(params=memory.behaviour))
-        count, greedy = self._own_groups, learner.objective.needs.greedy_return
-        choices, groups = learner.env.draw(memory.choices, draw_key, count, policy, greedy)
-        version = int(state.clock) // learner.sync_interval * learner.sync_interval
-        groups = [[dataclasses.replace(e, version=version) for e in group] for group in groups]
+        (key, draw_key), memory = jax.random.split(state.key), state.memory
+        choices, groups = self.draw(
+            memory.choices, draw_key, self._own_groups, *self.collecting(state)
+        )
         return state._replace(key=key, memory=memory._replace(choices=choices)), groups
 
     def _refilled(
@@ -198,8 +221,9 @@ class TokenSampler(HostCollector):
         kept: list[Group] = []
         dropped: list[Group] = []
         while True:
-            alive = self._kept(state._replace(memory={}), self._trajectory(groups), state.key)
-            for group, survives in zip(groups, alive.tolist(), strict=True):
+            trajectory = self._trajectory(self._filled(groups))
+            alive = self._kept(state._replace(memory={}), trajectory, state.key)
+            for group, survives in zip(groups, alive.tolist(), strict=False):
                 (kept if survives else dropped).append(group)
             if len(kept) >= self._own_groups or added + 1 == rounds:
                 return state, (kept + dropped)[: self._own_groups], added
@@ -207,12 +231,24 @@ class TokenSampler(HostCollector):
 
     def _trajectory(self, groups: list[Group]) -> Trajectory:
         longest = max(x.longest_prompt for x in (self.learner.env, self.learner.expert) if x)
-        return episodes.as_trajectory(groups, longest, self.learner.rollout_length)
+        return as_trajectory(
+            groups, model_of(self.learner.model), longest, self.learner.rollout_length
+        )
+
+    def _filled(self, groups: list[Group]) -> list[Group]:
+        """To a whole batch of whole groups, with copies that count for nothing."""
+
+        def fillers(group: Group, count: int) -> Group:
+            return [dataclasses.replace(group[0], error="filler")] * count
+
+        size, missing = self.learner.group_size, self._own_groups - len(groups)
+        return [x + fillers(x, size - len(x)) for x in groups] + [
+            fillers(groups[0], size)
+        ] * missing
 
     def _batch(self, state: LearnerState, groups: list[Group]) -> tuple[LearnerState, Trajectory]:
-        """Fill up the groups with copies that count for nothing, and add any experts."""
-        filler = [dataclasses.replace(episode, error="filler") for episode in groups[0]]
-        learner, groups = self.learner, groups + [filler] * (self._own_groups - len(groups))
+        """Filled up, and with any experts."""
+        learner, groups = self.learner, self._filled(groups)
         if learner.expert:
             key, draw_key = jax.random.split(state.key)
             count, choices = learner.expert_groups * learner.group_size, state.memory.expert_choices

@@ -19,7 +19,7 @@ from jaxrl.core.settings import (
     checked,
     with_defaults,
 )
-from jaxrl.errors import UsageError
+from jaxrl.errors import UsageError, import_extra
 from jaxrl.language import buffers
 from jaxrl.language.conversations import Limits
 from jaxrl.language.episodes import Experience
@@ -27,7 +27,7 @@ from jaxrl.language.learner import LanguageLearner
 from jaxrl.language.models.model import Lora, configured, model_of
 from jaxrl.language.models.next_token import Sampling
 from jaxrl.language.models.sampling import Temperature, TopP, stop_tokens
-from jaxrl.language.sources import Examples, Rollouts, Source, TaskSet, as_sets
+from jaxrl.language.sources import Examples, Outside, Rollouts, Source, TaskSet, as_sets
 from jaxrl.learners.networks import Network
 from jaxrl.learners.recipes import defaults
 from jaxrl.objectives.policy.supervised import Share
@@ -41,7 +41,7 @@ _LONG_FORMS = {
 @checked(**_LONG_FORMS)
 def grpo(
     model: Policy,
-    tasks: TaskSet | Sequence[TaskSet] | Experience,
+    tasks: TaskSet | Sequence[TaskSet] | Experience | None,
     *,
     steps: Count | None = None,
     iterations: Count | None = None,
@@ -77,11 +77,19 @@ def grpo(
 ) -> LanguageLearner:
     """Learn from `group_size` episodes of each task, by any objective; by default GRPO without KL.
 
-    An objective that trains a `critic` gets one: the same model again, with a value head.
+    An objective that trains a `critic` gets one: the same model again, with a value head. With
+    `buffers.sql`, other processes collect, and `tasks` may be None.
     """
     chat, buffer = model_of(model).chat, buffer or buffers.queue()
     source: Source
-    if isinstance(tasks, Experience):
+    is_buffered, kind = isinstance(buffer, buffers.SqlBuffer), LanguageLearner
+    if is_buffered:
+        kind = import_extra("jaxrl.language.buffered", "serve").BufferedLearner
+    if tasks is None:
+        if not (is_buffered and (steps or iterations)):
+            raise UsageError("Without tasks, give buffer=sql and a number of iterations.")
+        source = Outside.of(group_size)
+    elif isinstance(tasks, Experience):
         source = Examples.stored(
             tasks.groups, model_of(model).architecture.vocabulary, rollout_length
         )
@@ -90,7 +98,13 @@ def grpo(
         source = Rollouts.of(chat, as_sets(tasks), group_size, limits)
     objective = objective or obj.recipes.grpo(kl_weight=None)
     if rescore:
-        if sync_interval > 1 or sync_offset or buffer.prioritized or isinstance(tasks, Experience):
+        if (
+            sync_interval > 1
+            or sync_offset
+            or buffer.prioritized
+            or is_buffered
+            or isinstance(tasks, Experience)
+        ):
             raise UsageError("rescore needs the weights that collect to be the learner's own.")
         objective = obj.chain(obj.rescore(), objective)
     groups = num_envs // source.group_size
@@ -102,7 +116,11 @@ def grpo(
             "expert needs objective=mix or chord, and a share that leaves a group to play."
         )
     width = num_envs // num_minibatches // num_microbatches
-    shared = 1 if expert else math.gcd(source.group_size, width)
+    shared = (
+        1
+        if expert or is_buffered or not source.shares_prompts
+        else math.gcd(source.group_size, width)
+    )
     model = configured(model, sampling=Sampling(temperature, top_k, top_p), shared=shared)
     model = _trained(model, source, rollout_length, lora_rank, lora_alpha, remat)
     iterations = _iterations(steps, iterations, source, num_envs, rollout_length)
@@ -110,7 +128,7 @@ def grpo(
     schedule = anneal_steps or steps, num_envs * rollout_length, updates * buffer.reads
     rate = defaults.falling_rate(learning_rate, anneal_to, *schedule)
     optimizer = optimizer or _adamw(rate, weight_decay, max_grad_norm)
-    return LanguageLearner(
+    return kind(
         env=source,
         model=model,
         networks={

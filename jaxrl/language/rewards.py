@@ -41,6 +41,7 @@ class Reply(NamedTuple):
         text: without the token that ends a turn.
         length, limit: its number of tokens, and the most that it was allowed.
         prefix: what the reply was made to begin with, such as `<think>`; `whole` has both.
+        tokens: as they were drawn.
     """
 
     text: str
@@ -48,6 +49,7 @@ class Reply(NamedTuple):
     length: int = 0
     limit: int = 1
     prefix: str = ""
+    tokens: Sequence[int] = ()
 
     @property
     def whole(self) -> str:

@@ -5,7 +5,7 @@ import dataclasses
 import itertools
 import typing
 from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,15 +14,16 @@ from jax import Array
 
 from jaxrl.core import Policy, PyTree
 from jaxrl.core.settings import Count, coerce
-from jaxrl.errors import UsageError, blaming, logger
+from jaxrl.errors import UsageError, blaming, import_extra, logger
 from jaxrl.language import selectors
 from jaxrl.language.conversations import Limits, Start, play, require_some_success
 from jaxrl.language.episodes import Episode, Group, Turn
-from jaxrl.language.models.chat import Chat
-from jaxrl.language.models.messages import Message
+from jaxrl.language.models.chat import Chat, images_of
+from jaxrl.language.models.messages import Message, images_in
+from jaxrl.language.models.vision import PICTURE
 from jaxrl.language.rewards import Reward
 from jaxrl.language.selectors import Selector
-from jaxrl.language.tasks import Task
+from jaxrl.language.tasks import Task, illustrated
 from jaxrl.language.text_env import SingleTurn, TextEnv
 
 Overlong = Literal["drop", "cut"]
@@ -41,6 +42,9 @@ class TaskSet:
         max_prompt_tokens, overlong: a longer prompt is dropped, or cut to its end. Either way it is
             counted. So is an example's reply that is too long, but that keeps its start.
         all_turns: in an example, learn every reply of the assistant's, and not only the last.
+        agent: in place of `reward` or `env`, a function `agent(client, task)` that plays a task
+            through an OpenAI client and gives its reward. It may be `async`.
+        name: for the set's own metrics in an evaluation of several.
     """
 
     tasks: Sequence[Task]
@@ -52,15 +56,23 @@ class TaskSet:
     max_prompt_tokens: Count = 1024
     overlong: Overlong = "drop"
     all_turns: bool = False
+    agent: Callable[..., Any] | None = None
+    name: str | None = None
 
     def __post_init__(self) -> None:
         for name, kind in typing.get_type_hints(TaskSet, include_extras=True).items():
-            if name not in ("tasks", "reward", "_"):
+            if name not in ("tasks", "reward", "agent", "_"):
                 coerce(name, getattr(self, name), kind)
         if not self.tasks or not all(isinstance(task, Task) for task in self.tasks):
             raise UsageError("A TaskSet needs a list of tasks, such as language.read_tasks gives.")
         if self.reward is not None and self.env is not None:
             raise UsageError("An env gives its own rewards: drop either reward or env.")
+        if self.agent is not None and not callable(self.agent):
+            raise UsageError(f"agent={self.agent!r} must be a function of a client and a task.")
+        if self.agent and (self.reward or self.env or self.prefix):
+            raise UsageError(
+                "An agent writes its prompts and gives its reward: drop reward, env and prefix."
+            )
 
 
 def as_sets(tasks: TaskSet | Sequence[TaskSet]) -> Sequence[TaskSet]:
@@ -71,18 +83,22 @@ def as_sets(tasks: TaskSet | Sequence[TaskSet]) -> Sequence[TaskSet]:
 
 
 def _fitted(
-    own: TaskSet, build: Callable[[Task], tuple[Item, bool]]
+    chat: Chat, own: TaskSet, build: Callable[[Task], tuple[Item, bool]]
 ) -> tuple[list[Task], list[Item], int]:
     """The tasks that stay, what `build` makes of each, and the number that it found too long."""
     tasks, items, overlong = [], [], 0
     for task in own.tasks:
         with blaming(task.place):
+            task = illustrated(task) if chat.vision and task.messages else task
             item, too_long = build(task)
+            if too_long and own.overlong == "cut" and images_in(task.messages):
+                raise UsageError("It is too long, and a prompt with images cannot be cut.")
         overlong += too_long
         if not too_long or own.overlong == "cut":
             tasks.append(task)
             items.append(item)
     advice = "Raise max_prompt_tokens or, for examples, rollout_length."
+    advice += " A lower model.image_size takes fewer tokens." * bool(chat.vision)
     if not tasks:
         raise UsageError(f"All {overlong:,} tasks are too long. {advice}")
     if overlong:
@@ -115,6 +131,11 @@ class Source(abc.ABC):
     @property
     def size(self) -> int:
         return sum(map(len, self.tasks))
+
+    @property
+    def shares_prompts(self) -> bool:
+        """Whether the episodes of a group all begin with one prompt."""
+        return True
 
     def init(self, key: Array) -> Choices:
         mixer_key, *keys = jax.random.split(key, 1 + len(self.tasks))
@@ -149,6 +170,7 @@ class Source(abc.ABC):
 class Rollouts(Source):
     starts: Sequence[Sequence[Start]]
     limits: Limits
+    names: Sequence[str]
 
     @staticmethod
     def of(chat: Chat, sets: Sequence[TaskSet], group_size: int, limits: Limits) -> "Rollouts":
@@ -156,7 +178,24 @@ class Rollouts(Source):
         longest = max(len(start.prompt) for own in starts for start in own)
         limits = dataclasses.replace(limits, prompt=longest)
         choosers = [own.selector for own in sets]
-        return Rollouts(tasks, choosers, sum(overlong), longest, group_size, starts, limits)
+        names = [own.name or f"set_{number}" for number, own in enumerate(sets, 1)]
+        return Rollouts(tasks, choosers, sum(overlong), longest, group_size, starts, limits, names)
+
+    @property
+    def shares_prompts(self) -> bool:
+        return all(isinstance(own[0].env, TextEnv) for own in self.starts)
+
+    def play(
+        self, policy: Policy, starts: Sequence[Start], size: int, key: Array, greedy: bool = False
+    ) -> list[Group]:
+        """`size` episodes from each start, whether an env or an agent function plays it."""
+        if self.shares_prompts:
+            return play(policy, starts, size, self.limits, key, greedy)
+        agents, played = import_extra("jaxrl.language.serving.agents", "serve"), {}
+        for is_env, player in ((True, play), (False, agents.play)):
+            if own := [x for x in starts if isinstance(x.env, TextEnv) == is_env]:
+                played[is_env] = iter(player(policy, own, size, self.limits, key, greedy))
+        return [next(played[isinstance(start.env, TextEnv)]) for start in starts]
 
     def draw(
         self, state: Choices, key: Array, count: int, policy: Policy, greedy_return: bool = False
@@ -164,11 +203,11 @@ class Rollouts(Source):
         choice_key, play_key = jax.random.split(key)
         state, chosen = self.choose(state, choice_key, count)
         starts = [self.starts[number][index] for number, index in chosen]
-        groups = play(policy, starts, self.group_size, self.limits, play_key)
+        groups = self.play(policy, starts, self.group_size, play_key)
         require_some_success(groups)
         if greedy_return:
             for group, (best,) in zip(
-                groups, play(policy, starts, 1, self.limits, play_key, True), strict=True
+                groups, self.play(policy, starts, 1, play_key, True), strict=True
             ):
                 for episode in group:
                     episode.greedy_return, episode.error = best.reward, episode.error or best.error
@@ -192,18 +231,22 @@ class Rollouts(Source):
 
 
 def _starts(chat: Chat, own: TaskSet) -> tuple[list[Task], list[Start], int]:
+    if own.agent:
+        import_extra("jaxrl.language.serving.agents", "serve")
+        return _fitted(chat, own, lambda task: (Start(own.agent, task, []), False))
     if own.env is None and own.reward is None:
-        raise UsageError("These tasks need a reward, such as reward=accuracy, or an env.")
+        raise UsageError("These tasks need a reward, such as reward=accuracy, an env or an agent.")
     env = own.env or SingleTurn(own.reward or ())
 
     def start(task: Task) -> tuple[Start, bool]:
-        tokens, prefix = chat.begin(env.reset(task)[1], env.tools(task), own.prefix)
+        prompt = env.reset(task)[1]
+        tokens, prefix = chat.begin(prompt, env.tools(task), own.prefix)
         if not tokens:
             raise UsageError("The prompt has no tokens.")
-        begun = Start(env, task, tokens[-own.max_prompt_tokens :], prefix)
+        begun = Start(env, task, tokens[-own.max_prompt_tokens :], prefix, images_of(prompt))
         return begun, len(tokens) > own.max_prompt_tokens
 
-    return _fitted(own, start)
+    return _fitted(chat, own, start)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -215,7 +258,7 @@ class Examples(Source):
         """Each task's chosen reply, with reward 1; with `pairs`, then its rejected one, with 0."""
 
         def fitted(own: TaskSet) -> tuple[list[Task], list[Group], int]:
-            return _fitted(own, lambda task: _example(chat, own, task, length, pairs))
+            return _fitted(chat, own, lambda task: _example(chat, own, task, length, pairs))
 
         tasks, groups, overlong = zip(*map(fitted, sets), strict=True)
         longest = max(len(group[0].turns[0].told) for own in groups for group in own)
@@ -227,24 +270,47 @@ class Examples(Source):
     def stored(groups: Sequence[Group], vocabulary: int, length: int) -> "Examples":
         """Collected groups, in the order in which they were played."""
         for group in groups:
-            prompt = group[0].turns[0].told
-            if len(group) != len(groups[0]) or any(e.turns[0].told != prompt for e in group):
+            is_requested = any(turn.temperature is not None for e in group for turn in e.turns)
+            if len(group) != len(groups[0]) or not (is_requested or _has_one_prompt(group)):
                 raise UsageError(
                     f"The group for {group[0].task} has another size, or mixed prompts."
                 )
-            if max(token for e in group for token in (*prompt, *e.tokens)) >= vocabulary:
+            tokens = {token for e in group for token in (*e.turns[0].told, *e.tokens)}
+            if max(tokens - {PICTURE}) >= vocabulary:
                 raise UsageError("The experience is from a model with a larger vocabulary.")
             if (longest := max(len(episode.tokens) for episode in group)) > length:
                 raise UsageError(f"An episode has {longest} tokens: raise rollout_length to that.")
         tasks = [Task(place=group[0].task) for group in groups]
-        longest = max(len(group[0].turns[0].told) for group in groups)
+        longest = max(len(e.turns[0].told) for group in groups for e in group)
         return Examples([tasks], [selectors.sequential()], 0, longest, len(groups[0]), [groups])
+
+    @property
+    def shares_prompts(self) -> bool:
+        return all(_has_one_prompt(group) for own in self.groups for group in own)
 
     def draw(
         self, state: Choices, key: Array, count: int, policy: Policy, greedy_return: bool = False
     ) -> tuple[Choices, list[Group]]:
         state, chosen = self.choose(state, key, count)
         return state, [self.groups[number][index] for number, index in chosen]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Outside(Source):
+    """No tasks: the groups come from clients of `jaxrl serve`."""
+
+    @staticmethod
+    def of(group_size: int) -> "Outside":
+        return Outside([[Task()]], [selectors.sequential()], 0, 0, group_size)
+
+    def draw(
+        self, state: Choices, key: Array, count: int, policy: Policy, greedy_return: bool = False
+    ) -> tuple[Choices, list[Group]]:
+        raise UsageError("There are no tasks to explore. Name a file of them: tasks=train.jsonl.")
+
+
+def _has_one_prompt(group: Group) -> bool:
+    return len({(tuple(e.turns[0].told), tuple(e.turns[0].images)) for e in group}) == 1
 
 
 def _example(chat: Chat, own: TaskSet, task: Task, length: int, pairs: bool) -> tuple[Group, bool]:
@@ -267,20 +333,14 @@ def _example(chat: Chat, own: TaskSet, task: Task, length: int, pairs: bool) -> 
         conversations = [_turns(chat, own, task, side) for side in sides]
     group, too_long = [], False
     for side, turns in enumerate(conversations):
-        whole = Episode(turns)
-        too_long |= len(turns[0].told) > own.max_prompt_tokens or len(whole.tokens) > length
-        kept: list[Turn] = []
-        room = length + len(turns[0].told)
-        for turn in turns:
-            room -= len(turn.told)
-            if reply := turn.reply[: max(room, 0)]:
-                told = turn.told if kept else turn.told[-own.max_prompt_tokens :]
-                kept.append(Turn(told, reply, [0.0] * len(reply)))
-            room -= len(turn.reply)
-        if not kept or not kept[0].told:
+        too_long |= len(turns[0].told) > own.max_prompt_tokens
+        turns[0].told = turns[0].told[-own.max_prompt_tokens :]
+        scored = [dataclasses.replace(x, log_probs=[0.0] * len(x.reply)) for x in turns if x.reply]
+        if not scored or not scored[0].told:
             raise UsageError("There is nothing to learn: the prompt or the reply has no tokens.")
-        kept[-1].reward = 1.0 - side
-        group.append(Episode(kept, task.place))
+        whole = Episode(scored, task.place).paid(1.0 - side)
+        too_long |= len(whole.tokens) > length
+        group.append(dataclasses.replace(whole.within(length), cut=False))
     return group, too_long
 
 
@@ -291,9 +351,9 @@ def _turns(chat: Chat, own: TaskSet, task: Task, following: Sequence[Message]) -
     learned = [n for n in learned if messages[n].get("weight") != 0]  # OpenAI's way to skip a turn
     if not following or not learned:
         raise UsageError("There is no reply to learn. Name its column: tasks.answer=NAME.")
-    opening = chat.opening(messages[: learned[0]], task.tools)
-    turns = [Turn(opening, chat.reply(messages[learned[0]], task.tools), [])]
-    for before, now in itertools.pairwise(learned):
-        told = chat.between(turns[-1].reply[-1], messages[before + 1 : now], task.tools)
-        turns.append(Turn(told, chat.reply(messages[now], task.tools), []))
+    turns: list[Turn] = []
+    for before, now in itertools.pairwise([-1, *learned]):
+        new, tools = messages[before + 1 : now], task.tools
+        told = chat.between(turns[-1].reply[-1], new, tools) if turns else chat.opening(new, tools)
+        turns.append(Turn(told, chat.reply(messages[now], tools), [], images=images_of(new)))
     return turns

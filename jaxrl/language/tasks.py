@@ -8,13 +8,18 @@ from typing import Any, NamedTuple
 
 from jaxrl.core.settings import checked
 from jaxrl.errors import UsageError, blaming
+from jaxrl.language.models.images import is_inline, reference
 from jaxrl.language.models.messages import (
+    IMAGE_MARK,
+    IMAGES,
     Message,
     are_messages,
+    images_in,
     implicit_prompt,
     messages_in,
     transcript,
 )
+from jaxrl.language.models.vision import IMAGE_TOKEN
 from jaxrl.tables.records import Cells, column_key, decoded, read_rows
 
 # The columns that each part is looked for in, unless one is named.
@@ -39,6 +44,7 @@ _USUAL = {
         "ground_truth",
     ),
     "tools": ("tools", "functions"),
+    "images": ("images", "image"),
     **{name: (name,) for name in ("system", "chosen", "rejected", "text")},
 }
 _MOST_NESTING = 32
@@ -55,6 +61,7 @@ class Task(NamedTuple):
         row: all its cells, by column name in any letter case. `column.field` reaches into one.
         place: where it stands, such as `train.jsonl, line 3`.
         seed: a number of its own, for an env to draw from.
+        images: its column of images. A model with a vision tower is shown them.
     """
 
     messages: tuple[Message, ...] = ()
@@ -66,6 +73,7 @@ class Task(NamedTuple):
     row: Mapping[str, Any] = {}
     place: str = "a task"
     seed: int = 0
+    images: tuple[Any, ...] = ()
 
 
 @checked()
@@ -80,22 +88,28 @@ def read_tasks(
     tools: str | None = None,
     text: str | None = None,
     system_prompt: str | None = None,
+    images: str | None = None,
 ) -> list[Task]:
     """Read a `.jsonl`, `.json`, `.csv` or `.parquet` file, or take rows that are dicts.
 
     A prompt is text or a list of messages. If those end with the assistant's, that is the answer.
 
     Args:
-        prompt, answer, system, chosen, rejected, tools, text: the column that holds each, if it
-            has none of the usual names; see docs/tasks.md. `column.field` names a nested one.
+        prompt, answer, system, chosen, rejected, tools, text, images: the column that holds each,
+            if it has none of the usual names; see docs/tasks.md. `column.field` names a nested
+            one. An image's path is relative to the file.
         system_prompt: a system message for every row that has none.
     """
     given = {"prompt": prompt, "answer": answer, "system": system, "chosen": chosen}
-    given |= {"rejected": rejected, "tools": tools, "text": text}
+    given |= {"rejected": rejected, "tools": tools, "text": text, "images": images}
     named = {part: column_key(name) for part, name in given.items() if name is not None}
     rows: Iterator[tuple[str, Cells]]
+    folder = Path(source).expanduser().parent if isinstance(source, str | os.PathLike) else Path()
     if isinstance(source, str | os.PathLike):
-        known = {*named.values(), *(name for names in _USUAL.values() for name in names)}
+        known = {*named.values(), *(x for names in _USUAL.values() for x in names)} - {
+            "image",
+            "images",
+        }
         known |= {name.partition(".")[0] for name in known}
         label, rows = os.fspath(source), read_rows(Path(source).expanduser(), known)
     else:
@@ -104,7 +118,8 @@ def read_tasks(
     with blaming(label, ", "):
         for place, row in rows:
             with blaming(place):
-                task = _task(_parts(row, named), system_prompt)
+                parts = _parts(row, named)
+                task = _with_paths(_task(parts, system_prompt), parts.get("images"), folder)
             tasks.append(task._replace(row=row, place=f"{label}, {place}", seed=len(tasks)))
     if not tasks:
         raise UsageError(f"{label} holds no rows.")
@@ -114,6 +129,47 @@ def read_tasks(
 def numbered_tasks(count: int, first: int = 0) -> list[Task]:
     """Tasks that are nothing but a seed, for an env that makes up its own."""
     return [Task(place=f"task {seed}", seed=seed) for seed in range(first, first + count)]
+
+
+def _with_paths(task: Task, cell: Any, folder: Path) -> Task:
+    """With the images of a cell, and with every image's path made whole."""
+
+    def located(image: Any) -> Any:
+        image = image.get("bytes") or image.get("path") if isinstance(image, dict) else image
+        is_path = isinstance(image, str) and not is_inline(image) and "://" not in image
+        return os.path.abspath(folder / os.path.expanduser(image.strip())) if is_path else image
+
+    messages = [
+        x | {IMAGES: list(map(located, x[IMAGES]))} if IMAGES in x else x for x in task.messages
+    ]
+    cell = [] if cell is None else decoded(cell, objects=True)
+    images = tuple(map(located, cell if isinstance(cell, list | tuple) else [cell]))
+    return task._replace(messages=tuple(messages), images=images)
+
+
+def illustrated(task: Task) -> Task:
+    """With its images in its messages: at the parts that hold their places, or else at `<image>`
+    tags, or else before the first user's text."""
+    messages, images = list(task.messages), list(task.images)
+    if images and not images_in(messages):
+        tags = [(x.get("content") or "").count(IMAGE_TOKEN) for x in messages]
+        first = next((n for n, x in enumerate(messages) if x["role"] == "user"), None)
+        for n, message in enumerate(messages):
+            leading = len(images) * (n == first and not any(tags))
+            if count := leading + tags[n]:
+                text = IMAGE_MARK * leading + message["content"].replace(IMAGE_TOKEN, IMAGE_MARK)
+                messages[n] = message | {"content": text, IMAGES: [None] * count}
+    places = sum(image is None for image in images_in(messages))
+    if places != len(images):
+        raise UsageError(
+            f"The prompt has places for {places} images, but the row has {len(images)}. If they "
+            "are in another column, set tasks.images=NAME."
+        )
+    for n, message in enumerate(messages):
+        if IMAGES in message:
+            own = [reference(images.pop(0) if x is None else x) for x in message[IMAGES]]
+            messages[n] = message | {IMAGES: own}
+    return task._replace(messages=tuple(messages), images=())
 
 
 def _parts(row: Cells, named: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import inspect
 import json
 import re
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jaxrl.errors import UsageError
@@ -16,6 +16,7 @@ from jaxrl.language.models.messages import Message
 from jaxrl.language.models.template import Tools
 from jaxrl.language.rewards import GroupReward, Parts, Reply, Reward, final_text, parse_calls
 from jaxrl.language.tasks import Task
+from jaxrl.language.trl_rewards import as_reward
 
 
 class TextStep(NamedTuple):
@@ -55,7 +56,7 @@ class TextEnv:
         self, states: Sequence[Any], replies: Sequence[Reply]
     ) -> Sequence[tuple[Any, TextStep] | Exception]:
         """Step the episodes of one task that are under way. Override it to do so at once."""
-        return [_attempt(self.step, *pair) for pair in zip(states, replies, strict=True)]
+        return [attempt(self.step, *pair) for pair in zip(states, replies, strict=True)]
 
 
 @functools.cache
@@ -66,7 +67,8 @@ def _event_loop() -> asyncio.AbstractEventLoop:
     return loop
 
 
-def _attempt(function: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
+def attempt(function: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
+    """Call a user's function, `async` or not. An exception is given in place of its result."""
     try:
         result = function(*arguments, **named)
         if inspect.iscoroutine(result):
@@ -100,11 +102,11 @@ def _scored(rewards: Sequence[Reward], replies: Sequence[Reply]) -> list[TextSte
 
     def results_of(reward: Reward) -> Sequence[Parts | Exception]:
         if not isinstance(reward, GroupReward):
-            return [_attempt(reward, reply) for reply in replies]
-        results = _attempt(reward.score, replies)
+            return [attempt(reward, reply) for reply in replies]
+        results = attempt(reward.score, replies)
         return [results] * len(replies) if isinstance(results, Exception) else results
 
-    return [_attempt(add_up, results) for results in zip(*map(results_of, rewards), strict=True)]
+    return [attempt(add_up, results) for results in zip(*map(results_of, rewards), strict=True)]
 
 
 class SingleTurn(TextEnv):
@@ -119,6 +121,7 @@ class SingleTurn(TextEnv):
         for name in rewards.__all__:
             if getattr(rewards, name) in self.rewards:
                 raise UsageError(f"rewards.{name} builds a reward. Call it: rewards.{name}().")
+        self.rewards = list(map(as_reward, self.rewards))
 
     def reset(self, task: Task) -> tuple[Any, Prompt]:
         if not task.messages:
@@ -132,6 +135,14 @@ class SingleTurn(TextEnv):
     ) -> Sequence[tuple[Any, TextStep] | Exception]:
         scored = _scored(self.rewards, replies)
         return [x if isinstance(x, Exception) else (None, x) for x in scored]
+
+
+def call_blocks(text: str, tools: Container[str]) -> list[str]:
+    """The text that follows each `<tool_call>`, or all of a reply that is a call to a tool."""
+    # Llama's and Mistral's templates teach a call without tags.
+    bare = re.sub(r"^\s*(<\|python_tag\|>|\[TOOL_CALLS\])", "", text)
+    is_call = any(name in tools for name, _ in parse_calls(bare) or ())
+    return [bare] if is_call else text.split("<tool_call>")[1:]
 
 
 class ToolUse(SingleTurn):
@@ -163,7 +174,9 @@ class ToolUse(SingleTurn):
         self, states: Sequence[Any], replies: Sequence[Reply]
     ) -> Sequence[tuple[Any, TextStep] | Exception]:
         blocks = [
-            self._blocks(final_text(reply)) if left > 1 and reply.length < reply.limit else []
+            call_blocks(final_text(reply), self.functions)
+            if left > 1 and reply.length < reply.limit
+            else []
             for left, reply in zip(states, replies, strict=True)
         ]
         final = [reply for reply, calls in zip(replies, blocks, strict=True) if not calls]
@@ -172,12 +185,6 @@ class ToolUse(SingleTurn):
             (left - 1, TextStep(self._results(calls))) if calls else next(ended)
             for left, calls in zip(states, blocks, strict=True)
         ]
-
-    def _blocks(self, text: str) -> list[str]:
-        # Llama's and Mistral's templates teach a call without tags.
-        bare = re.sub(r"^\s*(<\|python_tag\|>|\[TOOL_CALLS\])", "", text)
-        is_call = any(name in self.functions for name, _ in parse_calls(bare) or ())
-        return [bare] if is_call else text.split("<tool_call>")[1:]
 
     def _results(self, blocks: Sequence[str]) -> list[Message]:
         results = []
@@ -193,7 +200,7 @@ class ToolUse(SingleTurn):
             return f"Error: the tools are {', '.join(self.functions)}."
         if mistake := schemas.mistake(self.functions[name], arguments):
             return f"Error: {mistake}"
-        result = _attempt(lambda: self.functions[name](**arguments))
+        result = attempt(lambda: self.functions[name](**arguments))
         if isinstance(result, Exception):
             return f"Error: {result}"
         return result if isinstance(result, str) else json.dumps(result, default=str)

@@ -158,7 +158,7 @@ def test_preferences(row, prompt, replies):
         ({"instruction": "1", "output": "2", "history": ["3"]}, "list of pairs"),
         ({"prompt": "1", "completions": ["2"], "labels": [True]}, "Stepwise supervision"),
         ({"chosen": "Yes.", "rejected": "No."}, "hold no prompt"),
-        ({"messages": [user([{"type": "image_url"}])]}, "part of type 'image_url'"),
+        ({"messages": [user([{"type": "input_audio"}])]}, "part of type 'input_audio'"),
         ({"prompt": {"question": "1"}}, r"COLUMN\.FIELD"),
         ({"text": [user("1")]}, "set prompt=text"),
         ({"conversations": [said("human", "1"), said("function_call", "f(")]}, "Tool calls must"),

@@ -173,3 +173,27 @@ def test_any_valid_sudoku_wins_and_any_bad_entry_loses():
         assert [(x.obs, sum(x.reward.values())) for x in steps] == [(None, 1), *[(None, -1)] * 4]
     empty, _ = language.Sudoku(blanks=81).reset(Task())
     assert env.step(empty, Reply("0 0 5\n8 8 5"))[1].obs.startswith("5 0 0")
+
+
+def scored_as_trl(function, **row):
+    (task,) = language.read_tasks([row])
+    replies = [Reply(text, task, tokens=[7]) for text in ("4", "5")]
+    steps = SingleTurn([function, lambda reply: 0]).step_group([None] * 2, replies)
+    return [x if isinstance(x, Exception) else (x[1].reward, x[1].info) for x in steps]
+
+
+def test_trls_reward_functions_get_prompts_completions_and_columns():
+    def right(prompts, completions, Solution, log_metric, completion_ids, **kwargs):
+        assert (prompts, completion_ids, kwargs["level"]) == (["2+2"] * 2, [[7]] * 2, [1, 1])
+        log_metric("seen", 2)
+        return [1.0 if x == y else None for x, y in zip(completions, Solution, strict=True)]
+
+    paid = scored_as_trl(right, prompt="2+2", Solution="4", level=1)
+    assert paid == [({"right": 1, "reward": 0}, {"seen": 2}), ({"reward": 0}, {"seen": 2})]
+
+    async def number(completions):
+        return [float(x[0]["content"]) for x in completions]
+
+    paid = scored_as_trl(number, prompt=[{"role": "user", "content": "2+2"}])
+    assert [parts["number"] for parts, _ in paid] == [4, 5]
+    assert "1 rewards for 2" in str(scored_as_trl(lambda completions: [1], prompt="?")[0])

@@ -90,7 +90,9 @@ class JumanjiEnv(SuiteEnv):
 def _observed(timestep: Any) -> PyTree:
     obs = adapter.as_dicts(timestep.observation)
     if isinstance(obs, dict) and "action_mask" in obs:
-        return obs | {"action_mask": jnp.ravel(obs["action_mask"]).astype(bool)}
+        mask = jnp.ravel(obs["action_mask"]).astype(bool)
+        # FlatPack goes on when no block fits, and then any action does nothing.
+        return obs | {"action_mask": mask | ~(mask.any() | timestep.last())}
     return obs
 
 

@@ -10,6 +10,7 @@ from jaxrl.core.settings import Count, coerce
 from jaxrl.errors import UsageError
 
 _LAYOUTS = ("llama", "qwen2", "qwen3")
+VISION_LAYOUT = "idefics3"  # SmolVLM's: one of those, behind a vision tower
 ATTENTION = ("q_proj", "k_proj", "v_proj", "o_proj")
 FEED_FORWARD = ("gate_proj", "up_proj", "down_proj")
 
@@ -29,9 +30,16 @@ class Architecture:
     tied: bool
     biased: tuple[str, ...]  # the projections that have a bias
     norms_heads: bool
+    root: str = "model"  # of the arrays' names in Hugging Face's files
 
     @staticmethod
     def of(config: dict[str, Any]) -> "Architecture":
+        if config.get("model_type") == VISION_LAYOUT:
+            own = {
+                name: config.get(name) for name in ("tie_word_embeddings", "quantization_config")
+            }
+            text = Architecture.of({"model_type": "llama"} | config.get("text_config", {}) | own)
+            return dataclasses.replace(text, root="model.text_model")
         _refuse_unsupported(config)
 
         def count(name: str, usual: int | None = None) -> int:
@@ -83,13 +91,12 @@ class Architecture:
         shapes = {"embed_tokens": table, "norm": (self.width,)}
         return shapes if self.tied else shapes | {"lm_head": table}
 
-
-def stored_name(module: str, layer: int | None = None) -> str:
-    """Where a module's arrays are in Hugging Face's files, up to `.weight`."""
-    if layer is None:
-        return module if module == "lm_head" else f"model.{module}"
-    parent = "mlp." if module in FEED_FORWARD else "" if "layernorm" in module else "self_attn."
-    return f"model.layers.{layer}.{parent}{module}"
+    def stored_name(self, module: str, layer: int | None = None) -> str:
+        """Where a module's arrays are in Hugging Face's files, up to `.weight`."""
+        if layer is None:
+            return module if module == "lm_head" else f"{self.root}.{module}"
+        parent = "mlp." if module in FEED_FORWARD else "" if "layernorm" in module else "self_attn."
+        return f"{self.root}.layers.{layer}.{parent}{module}"
 
 
 def _rope(config: dict[str, Any]) -> dict[str, Any]:
@@ -102,7 +109,8 @@ def _refuse_unsupported(config: dict[str, Any]) -> None:
     if config.get("model_type") not in _LAYOUTS:
         raise UsageError(
             f"The architecture {config.get('model_type')!r} is not supported. "
-            f"The model_type in config.json must be one of {', '.join(_LAYOUTS)}."
+            f"The model_type in config.json must be one of {', '.join(_LAYOUTS)} "
+            f"or {VISION_LAYOUT}."
         )
     rope_type, activation = _rope(config)["rope_type"], config.get("hidden_act", "silu")
     for present, feature in (

@@ -22,7 +22,9 @@ class KeyValues(NamedTuple):
     values: Array
 
 
-def over_sequences(query: Array, seen: KeyValues, real: Array, dtype: Precision) -> Array:
+def over_sequences(
+    query: Array, seen: KeyValues, real: Array, dtype: Precision, earliest: Array | None = None
+) -> Array:
     """Attention at the last `T` of `S` positions, in blocks of queries if the scores are many.
 
     Args:
@@ -30,13 +32,16 @@ def over_sequences(query: Array, seen: KeyValues, real: Array, dtype: Precision)
         seen: `[B, S, key heads, width]`.
         real: `[B, S]` false for padding.
         dtype: the inputs are rounded to it, as the sampler's are.
+        earliest: `[T, B]` the first position that each query may see.
     """
     (count, length, heads, _), size = query.shape, real.shape[1]
     # They stay float32: given bfloat16, JAX names an algorithm that cards before Ampere lack.
     query, keys, values = (rounded(x, dtype) for x in (query, *seen))
 
-    def attend(block: Array, positions: Array) -> Array:
+    def attend(block: Array, positions: Array, earliest: Array | None) -> Array:
         mask = real[:, None, None] & (jnp.arange(size) <= positions[:, None])
+        if earliest is not None:
+            mask &= jnp.arange(size) >= earliest.T[:, None, :, None]
         with jax.default_matmul_precision(matmul_precision(dtype)):
             mixed = jax.nn.dot_product_attention(
                 block.swapaxes(0, 1), keys, values, mask=mask, implementation="xla"
@@ -45,7 +50,7 @@ def over_sequences(query: Array, seen: KeyValues, real: Array, dtype: Precision)
 
     most = max(_MOST_SCORES // (count * heads * size), 1)
     rows = length if most >= length else 1 << (most.bit_length() - 1)
-    mixed = in_chunks(attend, rows, query.swapaxes(0, 1), jnp.arange(size - length, size))
+    mixed = in_chunks(attend, rows, query.swapaxes(0, 1), jnp.arange(size - length, size), earliest)
     return mixed.swapaxes(0, 1)
 
 

@@ -3,10 +3,14 @@
 import contextlib
 from collections.abc import Sequence
 
+import numpy as np
+
 from jaxrl.errors import UsageError, import_extra
-from jaxrl.language.models.messages import Message, common_start
+from jaxrl.language.models.images import reference
+from jaxrl.language.models.messages import Message, common_start, images_in, messages_in
 from jaxrl.language.models.repository import Repository
 from jaxrl.language.models.template import Template, Tools, own_templates
+from jaxrl.language.models.vision import IMAGE_TOKEN, PICTURE, Vision
 
 Prompt = str | Sequence[Message]
 
@@ -18,7 +22,14 @@ _REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
 
 
 def as_messages(prompt: Prompt) -> list[Message]:
-    return [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
+    """With any lists of content parts joined."""
+    if isinstance(prompt, str):
+        return [{"role": "user", "content": prompt}]
+    return [messages_in(x, "user")[0] if isinstance(x.get("content"), list) else x for x in prompt]
+
+
+def images_of(prompt: Prompt) -> list[str]:
+    return [reference(image) for image in images_in(as_messages(prompt))]
 
 
 def opened_thought(text: str) -> str:
@@ -30,8 +41,13 @@ class Chat:
     """Without a template, as for a base model, messages are joined as plain text."""
 
     def __init__(
-        self, repository: Repository, template: str | None = None, thinking: bool | None = None
+        self,
+        repository: Repository,
+        template: str | None = None,
+        thinking: bool | None = None,
+        vision: Vision | None = None,
     ) -> None:
+        self.vision = vision
         tokenizers = import_extra("tokenizers", "language")
         try:
             tokenizer = tokenizers.Tokenizer.from_file(str(repository.folder / "tokenizer.json"))
@@ -48,10 +64,10 @@ class Chat:
         }
         options = self._special | ({} if thinking is None else {"enable_thinking": thinking})
         self.templates = {"default": template} if template else own_templates(repository, settings)
-        self._plain = Template(self.templates.get("default"), options)
+        self._plain = Template(self.templates.get("default"), options, bool(vision))
         self._with_tools = self._plain
         if "tool_use" in self.templates:
-            self._with_tools = Template(self.templates["tool_use"], options)
+            self._with_tools = Template(self.templates["tool_use"], options, bool(vision))
         ends = [self._tokenizer.token_to_id(self._special.get("eos_token", ""))]
         for file in ("generation_config.json", "config.json"):
             listed = repository.json(file, needed=False).get("eos_token_id")
@@ -78,7 +94,28 @@ class Chat:
 
     def decode(self, tokens: Sequence[int]) -> str:
         """The text, special tokens included."""
+        if self.vision:
+            tokens = [self.vision.token if token == PICTURE else token for token in tokens]
         return self._tokenizer.decode(list(tokens), skip_special_tokens=False)
+
+    def _illustrated(self, text: str, prompt: Prompt) -> list[int]:
+        """The tokens of rendered messages, with a `PICTURE` for each embedding of their images."""
+        if not images_in(as_messages(prompt)):
+            return self.encode(text)
+        if self.vision is None:
+            raise UsageError("A message has an image, but this model has no vision tower.")
+        images, (first, *rest) = images_of(prompt), text.split(IMAGE_TOKEN)
+        if len(rest) != len(images):
+            raise UsageError(f"There are {len(images)} images for {len(rest)} {IMAGE_TOKEN} tags.")
+        pairs = zip(map(self.vision.markup, images), rest, strict=True)
+        tokens = self.encode(first + "".join(map("".join, pairs)))
+        return [PICTURE if token == self.vision.token else token for token in tokens]
+
+    def pictures(self, images: Sequence[Sequence[str]]) -> np.ndarray | None:
+        """`[sequences, rows, width]` embeddings of each sequence's images; None if none has any."""
+        if self.vision is None and any(images):
+            raise UsageError("An episode has an image, but this model has no vision tower.")
+        return self.vision.table(images) if self.vision and any(images) else None
 
     def raw(self, text: str) -> list[int]:
         """Text without a template, after any token that the model's texts begin with."""
@@ -97,7 +134,8 @@ class Chat:
         text = self.render(as_messages(prompt), tools)
         if (opened := opened_thought(text)) and prefix.startswith(opened):
             prefix = prefix.removeprefix(opened).lstrip()
-        tokens = self.encode(text + prefix) if self.templates else self.raw(text + prefix)
+        is_raw = not (self.templates or images_in(as_messages(prompt)))
+        tokens = self.raw(text + prefix) if is_raw else self._illustrated(text + prefix, prompt)
         return tokens, opened + prefix
 
     def between(self, last_token: int, prompt: Prompt, tools: Tools = None) -> list[int]:
@@ -105,7 +143,7 @@ class Chat:
         text = self.render([*_ANSWERED, *as_messages(prompt)], tools).partition(_MARK)[2]
         closed = self.decode([last_token]) if last_token in self.stop_tokens else ""
         is_closed = closed and text.lstrip().startswith(closed)
-        return self.encode(text.partition(closed)[2] if is_closed else text)
+        return self._illustrated(text.partition(closed)[2] if is_closed else text, prompt)
 
     def reply(self, message: Message, tools: Tools = None) -> list[int]:
         """What the model would generate for this message, up to and with the first stop token."""

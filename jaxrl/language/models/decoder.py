@@ -19,6 +19,7 @@ from jaxrl.language.models import attention
 from jaxrl.language.models.architecture import Architecture
 from jaxrl.language.models.attention import KeyValues
 from jaxrl.language.models.precision import matmul_precision, numbers, project
+from jaxrl.language.models.vision import PICTURE
 
 Turn = tuple[Array, Array]  # the rotary embedding's cosines and sines
 # From a layer's `[N, S, heads, head width]` queries, keys and values: its mix, and what to keep.
@@ -32,6 +33,15 @@ def _normalized(x: Array, scale: Array, epsilon: float) -> Array:
 def _rotated(x: Array, turn: Turn) -> Array:
     (cos, sin), (first, second) = turn, jnp.split(x, 2, -1)
     return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], -1)
+
+
+def _placed(pictures: Array, prompts: Array, replies: Array) -> Array:
+    """`[N, P + G T, width]`, with a sequence's next row of `pictures` at each of its `PICTURE`s."""
+    before = jnp.cumsum(prompts == PICTURE, 1) - 1
+    after = before[:, -1:, None] + jnp.cumsum(replies == PICTURE, 2)
+    first = jnp.take_along_axis(pictures[:, 0], before[..., None], 1, mode="clip")
+    rest = jnp.take_along_axis(pictures, after[..., None], 2, mode="clip")
+    return jnp.concatenate([first, rest.reshape(len(first), -1, first.shape[-1])], 1)
 
 
 class Block(nn.Module):
@@ -76,8 +86,18 @@ class Decoder:
     adapter: PyTree
     remat: bool
 
-    def read(self, prompts: Array, replies: Array) -> tuple[Array, KeyValues]:
+    def read(
+        self,
+        prompts: Array,
+        replies: Array,
+        pictures: Array | None = None,
+        restarts: Array | None = None,
+    ) -> tuple[Array, KeyValues]:
         """From `[N, P]` prompts and `[N, G, T]` replies, where `T` may be 0.
+
+        Args:
+            pictures: `[N, G, rows, width]` for the `PICTURE` tokens of a prompt and a reply.
+            restarts: `[N, G, T]` the tokens that begin a new sequence, which sees nothing earlier.
 
         Returns:
             The `[N, G, 1 + T, width]` states after the prompt and after each token of a reply,
@@ -86,6 +106,14 @@ class Decoder:
         (count, size), (_, members, length) = prompts.shape, replies.shape
         real = prompts >= 0
         after = real.sum(1, keepdims=True) + np.tile(np.arange(length), members)
+        earliest = None
+        if restarts is not None:
+            time = jnp.arange(length, dtype=jnp.int32)
+            began = jax.lax.cummax(jnp.where(restarts, time, -1), 2)
+            after = jnp.where(began < 0, after.reshape(began.shape), time - began).reshape(
+                count, -1
+            )
+            earliest = jnp.where(began < 0, 0, size + began).reshape(-1, length).T
         positions = jnp.concatenate([jnp.cumsum(real, 1) - 1, after], 1)
 
         def per_reply(x: Array) -> Array:
@@ -101,7 +129,7 @@ class Decoder:
                 return mixed, prompt
             seen = KeyValues(after_prompt(key), after_prompt(value))
             rest = attention.over_sequences(
-                per_reply(query), seen, after_prompt(positions >= 0), dtype
+                per_reply(query), seen, after_prompt(positions >= 0), dtype, earliest
             )
             return jnp.concatenate([mixed, rest.reshape(count, -1, *rest.shape[2:])], 1), prompt
 
@@ -111,7 +139,10 @@ class Decoder:
         tokens = jnp.concatenate([jnp.maximum(prompts, 0), replies.reshape(count, -1)], 1)
         turn = self.turn(positions)
         step = jax.checkpoint(one_layer, prevent_cse=False) if self.remat else one_layer
-        x, seen = jax.lax.scan(step, self.embed(tokens), self.layers)
+        x = self.embed(tokens)
+        if pictures is not None:
+            x = jnp.where(tokens[..., None] == PICTURE, _placed(pictures, prompts, replies), x)
+        x, seen = jax.lax.scan(step, x, self.layers)
         last = jnp.repeat(x[:, None, size - 1 : size], members, 1)
         rest = x[:, size:].reshape(*replies.shape, x.shape[-1])
         return self.finish(jnp.concatenate([last, rest], 2)), seen

@@ -21,6 +21,11 @@ _MOST_UNSTACKED_BYTES = 2**32
 Cache = KeyValues | list[KeyValues]
 
 
+def as_cache(seen: KeyValues, dtype: Precision) -> KeyValues:
+    """What `Decoder.read` has seen, as `[layers, N, key heads, P, head width]`."""
+    return KeyValues(*(x.swapaxes(2, 3).astype(dtype) for x in seen))
+
+
 class _Layer(NamedTuple):
     variables: PyTree
     prompt: KeyValues  # [N, key heads, P, head width]
@@ -37,15 +42,15 @@ class Decoding:
 
     @staticmethod
     def start(
-        decoder: Decoder, prompts: Array, seen: KeyValues, members: int, length: int, on_cpu: bool
+        decoder: Decoder, real: Array, cached: KeyValues, members: int, length: int, on_cpu: bool
     ) -> tuple["Decoding", Cache]:
-        """From what `Decoder.read` has `seen`, for `members` replies of `length` tokens."""
-        dtype, sizes, real = decoder.block.dtype, decoder.block.architecture, prompts >= 0
+        """After prompts that are `cached`, for `members` replies of `length` tokens."""
+        dtype, sizes = decoder.block.dtype, decoder.block.architecture
         held = jnp.uint16 if on_cpu and dtype == "bfloat16" else dtype  # see precision.py
-        prompt = KeyValues(*(x.swapaxes(2, 3).astype(dtype).view(held) for x in seen))
+        prompt = KeyValues(*(x.view(held) for x in cached))
 
         def empty(layers: int) -> KeyValues:
-            shape = layers, len(prompts), members, sizes.key_heads, length, sizes.head_width
+            shape = layers, len(real), members, sizes.key_heads, length, sizes.head_width
             return KeyValues(jnp.zeros(shape, held), jnp.zeros(shape, held))
 
         count = sum(x.size for x in jax.tree.leaves(decoder.layers))

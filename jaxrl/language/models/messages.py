@@ -2,12 +2,16 @@
 
 import os
 import re
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from jaxrl.errors import UsageError
 from jaxrl.tables.records import decoded
 
 Message = dict[str, Any]
+# A message's content is always text. This character stands for each of the images under this key.
+IMAGE_MARK, IMAGES = "\ufffc", "jaxrl_images"
+_IMAGE_PARTS = ("image", "image_url")
 
 _ROLES = {
     **{role: role for role in ("system", "user", "assistant", "tool")},
@@ -66,7 +70,7 @@ def _message(written: dict[str, Any]) -> Message:
     if calls := decoded(message.get("tool_calls")):
         message["tool_calls"] = _checked_calls(calls)
     if isinstance(message.get("content"), list):
-        message["content"] = "".join(map(_text_of_part, message["content"]))
+        message |= _joined(message["content"])
     if not isinstance(message.get("content", "" if calls else None), str):
         raise UsageError(f"The {message['role']} message needs text as its content, or tool calls.")
     return message
@@ -81,12 +85,41 @@ def _checked_calls(calls: Any) -> list[dict[str, Any]]:
     return calls
 
 
+def _joined(parts: list[Any]) -> Message:
+    """An image is None if its part only holds the place of one in another column."""
+    texts, images = [], []
+    for part in parts:
+        if isinstance(part, dict) and part.get("type") in _IMAGE_PARTS:
+            image = next(filter(None, map(part.get, (*_IMAGE_PARTS, "url", "path"))), None)
+            images.append(image.get("url", image) if isinstance(image, dict) else image)
+            texts.append(IMAGE_MARK)
+        else:
+            texts.append(_text_of_part(part).replace(IMAGE_MARK, ""))
+    return {"content": "".join(texts)} | ({IMAGES: images} if images else {})
+
+
 def _text_of_part(part: Any) -> str:
     text = part.get("text", part.get("refusal")) if isinstance(part, dict) else part
     if not isinstance(text, str):
         kind = part.get("type") if isinstance(part, dict) else type(part).__name__
-        raise UsageError(f"A message has a content part of type {kind!r}. Only text can be read.")
+        raise UsageError(
+            f"A message has a content part of type {kind!r}. Only text and images can be read."
+        )
     return text
+
+
+def images_in(messages: Sequence[Message]) -> list[Any]:
+    return [image for message in messages for image in message.get(IMAGES, ())]
+
+
+def in_parts(message: Message, image_part: Callable[[Any], Message]) -> Message:
+    """The message with a list of content parts."""
+    images, content = message.get(IMAGES, ()), message.get("content") or ""
+    first, *rest = content.split(IMAGE_MARK, len(images))
+    parts = [{"type": "text", "text": first}] * bool(first or not images)
+    for image, text in zip(images, rest, strict=False):
+        parts += [image_part(image), *[{"type": "text", "text": text}] * bool(text)]
+    return {name: x for name, x in message.items() if name != IMAGES} | {"content": parts}
 
 
 def transcript(text: str) -> list[Message]:

@@ -15,6 +15,7 @@ from jaxrl.errors import UsageError
 from jaxrl.language.models.architecture import Architecture
 from jaxrl.language.models.chat import Chat
 from jaxrl.language.models.decoder import Block, Decoder
+from jaxrl.language.models.images import reference
 from jaxrl.language.models.next_token import NextToken, Sampling
 from jaxrl.language.models.precision import matmul_precision, numbers, project
 from jaxrl.language.models.repository import Repository
@@ -32,7 +33,8 @@ class LanguageModel(Agent):
     """Replays `obs["tokens"]` `[T, B]` after `obs["prompt"]` `[1, B, P]`, padded with -1 first.
 
     Its variables hold `weights`, which are frozen or trained, and may hold a LoRA `adapter`. It
-    writes each token's `dist` or, if it has a `value_head`, the `value` before it.
+    writes each token's `dist` or, if it has a `value_head`, the `value` before it. `obs` may also
+    hold `[1, B, rows, width]` `pictures`, `[T, B]` `restarts` and `[T, B, 2]` `sampling` settings.
 
     Attributes:
         shared: this many neighbouring columns have one prompt, which is computed once.
@@ -61,30 +63,35 @@ class LanguageModel(Agent):
 
     def replay(self, variables: Variables, history: History) -> tuple[PyTree, Named]:
         obs = history.inputs["obs"]
-        states = self._states(variables, obs["prompt"], obs["tokens"][:-1])
-        return (), self._writes(variables, states, obs["tokens"])
+        states = self._states(variables, obs, len(obs["tokens"]) - 1)
+        return (), self._writes(variables, states, obs["tokens"], obs.get("sampling"))
 
     def look_ahead(self, variables: Variables, history: History, next_inputs: Named) -> Named:
         obs = history.inputs["obs"]
-        return self._writes(variables, self._states(variables, obs["prompt"], obs["tokens"])[1:])
+        return self._writes(variables, self._states(variables, obs, len(obs["tokens"]))[1:])
 
-    def _states(self, variables: Variables, prompt: Array, tokens: Array) -> Array:
-        """`[1 + T, B, width]`."""
-        length, width = tokens.shape
+    def _states(self, variables: Variables, obs: Named, length: int) -> Array:
+        """`[1 + length, B, width]`."""
+        width = obs["tokens"].shape[1]
         members = math.gcd(self.shared, width)
-        prompts = prompt.reshape(width // members, members, -1)
-        replies = tokens.T.reshape(width // members, members, length)
-        states, _ = self.decoder(variables).read(prompts[:, 0], replies)
+
+        def grouped(x: Array) -> Array:
+            return x.reshape(width // members, members, *x.shape[1:])
+
+        prompts, replies = grouped(obs["prompt"][0]), grouped(obs["tokens"][:length].T)
+        pictures = grouped(obs["pictures"][0]) if "pictures" in obs else None
+        restarts = grouped(obs["restarts"][:length].T) if "restarts" in obs and length else None
+        states, _ = self.decoder(variables).read(prompts[:, 0], replies, pictures, restarts)
         # A transform that mixed up the groups gets NaN, and not another prompt's numbers.
         states = jnp.where((prompts == prompts[:, :1]).all(), states, jnp.nan)
         return states.reshape(width, length + 1, -1).swapaxes(0, 1)
 
-    def _writes(self, variables: Variables, states: Array, tokens: Array | None = None) -> Named:
+    def _writes(self, variables: Variables, states: Array, *recorded: Array | None) -> Named:
         if head := dict(variables.params).get("value_head"):
             value = jnp.matmul(states, head["weight"], precision=matmul_precision(self.dtype))
             return {"value": value + head["bias"]}
         output = self.decoder(variables).head
-        return {"dist": NextToken.of(states, output, self.sampling, self.dtype, tokens)}
+        return {"dist": NextToken.of(states, output, self.sampling, self.dtype, *recorded)}
 
 
 def model_of(policy: Policy) -> LanguageModel:
@@ -97,15 +104,23 @@ def configured(policy: Policy, **changes: Any) -> Policy:
     return policy._replace(agent=model_of(policy).replace(**changes))
 
 
-def logits(policy: Policy, tokens: Sequence[int]) -> Array:
-    """`[tokens, vocabulary]` for the token after each of these. Only for inspection."""
-    return _logits(policy, jnp.asarray(tokens, jnp.int32))
+def logits(policy: Policy, tokens: Sequence[int], images: Sequence[Any] = ()) -> Array:
+    """`[tokens, vocabulary]` for the token after each of these. Only for inspection.
+
+    Args:
+        policy: a language model.
+        tokens: as `policy.agent.chat.opening(messages)` gives them.
+        images: those in the messages.
+    """
+    pictures = model_of(policy).chat.pictures([[reference(image) for image in images]])
+    return _logits(policy, jnp.asarray(tokens, jnp.int32), pictures)
 
 
 @jax.jit
-def _logits(policy: Policy, tokens: Array) -> Array:
+def _logits(policy: Policy, tokens: Array, pictures: Array | None) -> Array:
     decoder = model_of(policy).decoder(policy.variables)
-    states, _ = decoder.read(tokens[None, :1], tokens[None, None, 1:])
+    pictures = None if pictures is None else pictures[None]
+    states, _ = decoder.read(tokens[None, :1], tokens[None, None, 1:], pictures)
     return project(states[0, 0], decoder.head, model_of(policy).dtype)
 
 

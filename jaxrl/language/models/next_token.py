@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -27,9 +27,16 @@ _ROUNDING = 0.25
 class Sampling:
     """Logits are divided by the temperature, then cut to the `top_k`, then to the `top_p`."""
 
-    temperature: float = 1.0
+    temperature: Any = 1.0
     top_k: int | None = None
-    top_p: float | None = None
+    top_p: Any = None
+
+    def for_each(self, settings: Array | None) -> "Sampling":
+        """With each token's own `[..., 2]` temperature and top-p. A greedy one is scored at 1."""
+        if settings is None:
+            return self
+        temperature = jnp.where(settings[..., :1] > 0, settings[..., :1], 1)
+        return Sampling(temperature, self.top_k, settings[..., 1])
 
     def logits(
         self, states: Array, head: Array, dtype: Precision, recorded: Array | None = None
@@ -51,8 +58,17 @@ class Sampling:
             floor = jax.lax.top_k(ranks, min(self.top_k, ranks.shape[-1]))[0][..., -1]
         if self.top_p is not None:
             kept = jnp.where((ranks >= floor[..., None]) | own, fixed, -jnp.inf)
-            floor = _nucleus_floor(ranks, jax.nn.softmax(kept), floor, self.top_p)
+            floor = self._raised(floor, ranks, kept)
         return jnp.where((ranks >= floor[..., None]) | own, logits, -jnp.inf), floor
+
+    def _raised(self, floor: Array, ranks: Array, kept: Array) -> Array:
+        def nucleus() -> Array:
+            return _nucleus_floor(ranks, jax.nn.softmax(kept), floor, self.top_p)
+
+        if not isinstance(self.top_p, Array):
+            return nucleus()
+        cuts = self.top_p < 1
+        return jax.lax.cond(cuts.any(), lambda: jnp.where(cuts, nucleus(), floor), lambda: floor)
 
 
 def _nucleus_floor(ranks: Array, probs: Array, floor: Array, mass: float) -> Array:
@@ -110,7 +126,8 @@ class NextToken(Distribution):
     """Scores tokens from `[T, B, width]` states, and never holds all their logits.
 
     The pass that gives the entropy also scores the `[T, B]` `recorded` tokens. Any others take a
-    pass of their own. A scored token is never cut, so its score stays finite.
+    pass of their own. A scored token is never cut, so its score stays finite. `settings` are
+    as for `Sampling.for_each`.
     """
 
     states: Array
@@ -119,6 +136,7 @@ class NextToken(Distribution):
     summary: tuple[Array, ...]
     sampling: Sampling
     dtype: Precision
+    settings: Array | None = None
 
     @staticmethod
     def of(
@@ -127,15 +145,17 @@ class NextToken(Distribution):
         sampling: Sampling,
         dtype: Precision,
         recorded: Array | None = None,
+        settings: Array | None = None,
     ) -> "NextToken":
-        summary = _summarize(states, head, recorded, sampling, dtype)
-        return NextToken(states, head, recorded, summary, sampling, dtype)
+        summary = _summarize(states, head, recorded, sampling, dtype, settings)
+        return NextToken(states, head, recorded, summary, sampling, dtype, settings)
 
     def log_prob(self, draw: Array) -> Array:
         draw = jnp.broadcast_to(draw, self.states.shape[:-1])
 
         def afresh() -> Array:
-            return _summarize(self.states, self.head, draw, self.sampling, self.dtype).log_prob
+            how = self.sampling, self.dtype, self.settings
+            return _summarize(self.states, self.head, draw, *how).log_prob
 
         if self.recorded is None:
             return afresh()
@@ -150,14 +170,19 @@ class NextToken(Distribution):
 
 
 def _summarize(
-    states: Array, head: Array, tokens: Array | None, sampling: Sampling, dtype: Precision
+    states: Array,
+    head: Array,
+    tokens: Array | None,
+    sampling: Sampling,
+    dtype: Precision,
+    settings: Array | None,
 ) -> _Summary:
-    def summarize(states: Array, tokens: Array | None) -> _Summary:
-        logits, _ = sampling.logits(states, head, dtype, tokens)
+    def summarize(states: Array, tokens: Array | None, settings: Array | None) -> _Summary:
+        logits, _ = sampling.for_each(settings).logits(states, head, dtype, tokens)
         dist = Categorical(logits, jnp.isfinite(logits))
         log_prob = jnp.zeros(logits.shape[:-1]) if tokens is None else log_prob_of(logits, tokens)
         return _Summary(log_prob, dist.entropy(), dist.expected_score())
 
     return in_chunks(
-        summarize, max(_MOST_LOGITS // (states.shape[1] * len(head)), 1), states, tokens
+        summarize, max(_MOST_LOGITS // (states.shape[1] * len(head)), 1), states, tokens, settings
     )

@@ -14,8 +14,9 @@ from jaxrl.core.devices import tuning
 from jaxrl.core.settings import Count, Range, checked
 from jaxrl.errors import UsageError
 from jaxrl.language.models.attention import KeyValues
-from jaxrl.language.models.chat import Prompt
-from jaxrl.language.models.decoding import Cache, Decoding
+from jaxrl.language.models.chat import Prompt, images_of
+from jaxrl.language.models.decoder import Decoder
+from jaxrl.language.models.decoding import Cache, Decoding, as_cache
 from jaxrl.language.models.model import configured, model_of
 from jaxrl.language.models.next_token import Sampling, draw, log_prob_of
 
@@ -60,6 +61,7 @@ def _sample(
     length: int,
     stops: tuple[int, ...],
     greedy: bool,
+    pictures: Array | None = None,
 ) -> tuple[Array, Array, Array]:
     model = model_of(policy)
     decoder = model.decoder(policy.variables)
@@ -79,7 +81,8 @@ def _sample(
     @tuning.per_platform
     def decode(first: _Replies, seen: KeyValues) -> _Replies:
         on_cpu = not tuning.form().fuses
-        decoding, cache = Decoding.start(decoder, prompts, seen, limits.shape[1], length, on_cpu)
+        read = prompts >= 0, as_cache(seen, model.dtype)
+        decoding, cache = Decoding.start(decoder, *read, limits.shape[1], length, on_cpu)
 
         def add_token(now: _Replies, cache: Cache) -> tuple[_Replies, Cache]:
             states, cache = decoding.extend(cache, now.tokens[now.time - 1], now.time - 1)
@@ -87,7 +90,7 @@ def _sample(
 
         return _until_all_end(add_token, first, cache, 1 if on_cpu else _TOKENS_PER_TEST)
 
-    states, seen = decoder.read(prompts, jnp.zeros((*limits.shape, 0), jnp.int32))
+    states, seen = read_prompts(decoder, prompts, limits.shape[1], pictures)
     blank = jnp.zeros((length, *limits.shape), jnp.float32)
     start = _Replies(jnp.int32(0), blank.astype(jnp.int32), blank, limits)
     end = decode(choose(states[:, :, 0], decoder.head, start), seen)
@@ -96,6 +99,14 @@ def _sample(
         end.log_probs.reshape(length, -1).T,
         end.lengths.ravel(),
     )
+
+
+def read_prompts(
+    decoder: Decoder, prompts: Array, members: int, pictures: Array | None
+) -> tuple[Array, KeyValues]:
+    """`Decoder.read` before any reply. `pictures` are `[N, rows, width]`."""
+    replies = jnp.zeros((len(prompts), members, 0), jnp.int32)
+    return decoder.read(prompts, replies, None if pictures is None else pictures[:, None])
 
 
 def _until_all_end(
@@ -126,10 +137,12 @@ def sample(
     length: int,
     stops: tuple[int, ...],
     greedy: bool = False,
+    images: Sequence[Sequence[str]] = (),
 ) -> list[Drawn]:
     """One reply for each limit, none longer than `length`. `[N, P]` prompts share them evenly."""
     most = np.array(limits, np.int32).reshape(len(prompts), -1)
-    drawn = jax.device_get(_sample(policy, prompts, most, key, length, stops, greedy))
+    pictures = model_of(policy).chat.pictures(images)
+    drawn = jax.device_get(_sample(policy, prompts, most, key, length, stops, greedy, pictures))
     return [Drawn(x[:n].tolist(), p[:n].tolist()) for x, p, n in zip(*drawn, strict=True)]
 
 
@@ -173,5 +186,6 @@ def generate(
         own_key = jax.random.fold_in(jax.random.key(0) if key is None else key, first)
         padded = left_padded(openings[first : first + batch_size])
         limits = [reply_length] * len(padded)
-        replies += sample(policy, padded, limits, own_key, reply_length, stops, key is None)
+        images = [images_of(prompt) for prompt in prompts[first : first + batch_size]]
+        replies += sample(policy, padded, limits, own_key, reply_length, stops, key is None, images)
     return [text_of(policy, reply.tokens) for reply in replies]

@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 from jaxrl.errors import UsageError, import_extra
-from jaxrl.language.models.messages import Message
-from jaxrl.language.models.repository import TEMPLATE_FILES, Repository
+from jaxrl.language.models.messages import Message, in_parts
+from jaxrl.language.models.repository import PROCESSOR_TEMPLATE, TEMPLATE_FILES, Repository
 
 Tools = Sequence[dict[str, Any]] | None
 
@@ -30,6 +30,7 @@ def own_templates(repository: Repository, settings: Mapping[str, Any]) -> dict[s
     """`default` and `tool_use`, where the model has them. Files take the place of its settings."""
     paths = {name: repository.folder / file for name, file in TEMPLATE_FILES.items()}
     found = {name: path.read_text("utf-8") for name, path in paths.items() if path.exists()}
+    settings = {**settings, **repository.json(PROCESSOR_TEMPLATE, needed=False)}
     listed = None if "default" in found else settings.get("chat_template")
     if isinstance(listed, list):
         return {x["name"]: x["template"] for x in listed if x["name"] in paths} | found
@@ -37,9 +38,12 @@ def own_templates(repository: Repository, settings: Mapping[str, Any]) -> dict[s
 
 
 class Template:
-    """Without a `source`, messages are joined as plain text."""
+    """Without a `source`, messages are joined as plain text. A vision model's `takes_parts`."""
 
-    def __init__(self, source: str | None, options: Mapping[str, Any]) -> None:
+    def __init__(
+        self, source: str | None, options: Mapping[str, Any], takes_parts: bool = False
+    ) -> None:
+        self._takes_parts = takes_parts
         self._compiled, self._options = None if source is None else _compile(source), options
 
     def render(self, messages: Sequence[Message], tools: Tools, ask: bool) -> str:
@@ -56,6 +60,8 @@ class Template:
     def _run(self, messages: Sequence[Message], tools: Tools, ask: bool) -> str:
         if self._compiled is None:
             return "\n".join(message.get("content") or "" for message in messages)
+        if self._takes_parts:
+            messages = [in_parts(message, lambda _: {"type": "image"}) for message in messages]
         try:
             return self._compiled.render(
                 messages=[{"content": ""} | message for message in messages],

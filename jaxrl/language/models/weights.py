@@ -1,11 +1,10 @@
 """Models from and to Hugging Face's files."""
 
-import contextlib
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,13 +14,14 @@ from jax.sharding import Mesh
 from jaxrl.agents.products import Precision
 from jaxrl.core import Policy, PyTree, Variables
 from jaxrl.core.devices import sharding
-from jaxrl.core.settings import checked
+from jaxrl.core.settings import Count, checked
 from jaxrl.errors import UsageError, import_extra
-from jaxrl.language.models.architecture import Architecture, stored_name
+from jaxrl.language.models.architecture import VISION_LAYOUT, Architecture
 from jaxrl.language.models.chat import Chat
 from jaxrl.language.models.model import LanguageModel, model_of
 from jaxrl.language.models.precision import numbers, stored
 from jaxrl.language.models.repository import TEMPLATE_FILES, TEXT_FILES, Repository
+from jaxrl.language.models.vision import Vision
 
 PathLike = str | os.PathLike
 
@@ -34,11 +34,17 @@ def open_model(
     revision: str | None = None,
     chat_template: str | None = None,
     thinking: bool | None = None,
+    image_size: Count | None = None,
 ) -> LanguageModel:
     """All of a model but its weights. The arguments are those of `load_model`."""
     repository = Repository.open(os.fspath(name), revision)
-    architecture = Architecture.of(repository.json("config.json"))
-    return LanguageModel(repository, architecture, Chat(repository, chat_template, thinking), dtype)
+    config = repository.json("config.json")
+    architecture, sees = Architecture.of(config), config["model_type"] == VISION_LAYOUT
+    if image_size and not sees:
+        raise UsageError(f"image_size is for a model with a vision tower, and {name} has none.")
+    vision = Vision(repository, architecture.width, dtype, image_size) if sees else None
+    chat = Chat(repository, chat_template, thinking, vision)
+    return LanguageModel(repository, architecture, chat, dtype)
 
 
 def load_model(
@@ -48,26 +54,27 @@ def load_model(
     revision: str | None = None,
     chat_template: str | None = None,
     thinking: bool | None = None,
+    image_size: Count | None = None,
     mesh: Mesh | None = None,
 ) -> Policy:
-    """A Llama, Qwen2 or Qwen3 model, by its name on the Hugging Face hub or from a folder.
+    """A Llama, Qwen2, Qwen3 or SmolVLM model, by its name on the Hugging Face hub or from a folder.
 
     Args:
         dtype: of the frozen weights and of matrix products. All else is float32.
         revision: a branch, tag or commit on the hub.
         chat_template: Jinja text, in place of the model's own.
         thinking: the template's `enable_thinking`, which Qwen3 has.
+        image_size: the pixels of the longer edge that images are scaled to; by default the model's.
         mesh: split the weights over these devices as they load.
     """
-    model = open_model(
-        name, dtype=dtype, revision=revision, chat_template=chat_template, thinking=thinking
-    )
+    options: Any = {"chat_template": chat_template, "thinking": thinking, "image_size": image_size}
+    model = open_model(name, dtype=dtype, revision=revision, **options)
     return with_weights(model, mesh)
 
 
 def with_weights(model: LanguageModel, mesh: Mesh | None = None) -> Policy:
-    sizes = model.architecture
-    with _tensors(model.repository) as read:
+    sizes, stored_name = model.architecture, model.architecture.stored_name
+    with model.repository.tensors() as read:
 
         def placed(shape: tuple[int, ...], *names: str) -> jax.Array:
             arrays = [stored(read(name, shape), model.dtype) for name in names]
@@ -90,29 +97,6 @@ def with_weights(model: LanguageModel, mesh: Mesh | None = None) -> Policy:
     return Policy(model, Variables(frozen={"weights": weights}))
 
 
-@contextlib.contextmanager
-def _tensors(repository: Repository) -> Iterator[Callable[[str, tuple[int, ...]], np.ndarray]]:
-    safetensors = import_extra("safetensors", "language")
-    homes: dict[str, PyTree] = {}
-
-    def read(name: str, shape: tuple[int, ...]) -> np.ndarray:
-        if name not in homes:
-            raise UsageError(f"The weights of {repository.name} lack {name}. Is a file missing?")
-        tensor = homes[name].get_tensor(name)
-        if tensor.shape != shape:
-            raise UsageError(f"{name} has shape {tensor.shape}, but config.json implies {shape}.")
-        return tensor
-
-    with contextlib.ExitStack() as stack:
-        for path in repository.weight_files():
-            try:
-                file = stack.enter_context(safetensors.safe_open(path, "numpy"))
-            except safetensors.SafetensorError as error:
-                raise UsageError(f"{path} is damaged or cut short ({error}).") from error
-            homes |= dict.fromkeys(file.keys(), file)
-        yield read
-
-
 def save_model(policy: Policy, folder: PathLike, dtype: Precision | None = None) -> Path:
     """Write a folder that transformers and `load_model` open, with any adapter merged in.
 
@@ -120,6 +104,7 @@ def save_model(policy: Policy, folder: PathLike, dtype: Precision | None = None)
     """
     model, decoder = model_of(policy), model_of(policy).decoder(policy.variables)
     dtype, folder = dtype or model.dtype, _output_folder(folder, model)
+    stored_name = model.architecture.stored_name
     tensors = {
         f"{stored_name(module)}.weight": np.asarray(numbers(decoder.weights[module], dtype))
         for module in model.architecture.outer_shapes
@@ -132,6 +117,10 @@ def save_model(policy: Policy, folder: PathLike, dtype: Precision | None = None)
                 whole += decoder.block.adapter_scale * change
             for layer, array in enumerate(np.asarray(whole.astype(dtype))):
                 tensors[f"{stored_name(module, layer)}.{kind}"] = array
+    if model.chat.vision:
+        tensors |= {
+            name: x.astype(jnp.dtype(dtype)) for name, x in model.chat.vision.read().items()
+        }
     _write_tensors(tensors, folder / "model.safetensors")
     for file in TEXT_FILES:
         if (model.repository.folder / file).exists():
@@ -152,7 +141,7 @@ def save_adapter(policy: Policy, folder: PathLike) -> Path:
     model, adapter = model_of(policy), dict(policy.variables.params).get("adapter")
     if model.lora is None or adapter is None:
         raise UsageError("This model has no LoRA adapter: use save_model.")
-    folder = _output_folder(folder, model)
+    folder, stored_name = _output_folder(folder, model), model.architecture.stored_name
     tensors = {
         f"base_model.model.{stored_name(module, layer)}.{kind}.weight": array
         for module, arrays in adapter.items()
@@ -169,6 +158,8 @@ def save_adapter(policy: Policy, folder: PathLike) -> Path:
         "lora_alpha": model.lora.alpha,
         "target_modules": sorted(adapter),
     }
+    if model.chat.vision:  # whose layers have the same names
+        config["target_modules"] = rf".*text_model.*\.({'|'.join(sorted(adapter))})"
     (folder / "adapter_config.json").write_text(json.dumps(config, indent=2))
     return folder
 

@@ -26,7 +26,7 @@ def jittered(jobs: Trace, stop: int, seed: int) -> Trace:
 
 
 def search(
-    env: TraceReplay, agent: Agent, iterations: int, num_envs: int = 256, learning_rate: float = 0.1
+    env: TraceReplay, agent: Agent, iterations: int, num_envs: int = 128, learning_rate: float = 0.1
 ) -> Callable[[int], tuple[Policy, Named]]:
     """A function from a seed to the fitted policy and the metrics. It compiles once."""
     settings: Any = {"population": 16, "sigma": 0.3, "anneal_to": 0.1, "num_envs": num_envs}

@@ -41,6 +41,7 @@ class RunKind(abc.ABC):
     """A request goes through `stage_plan` or else through `resolve`, `build` and `program`."""
 
     can_sweep = False
+    sweeps_in_turn = False  # as runs of their own, one after another
 
     def catalogue(self) -> dict[str, list[str]]:
         """The names that this kind adds to `jaxrl list`."""

@@ -8,6 +8,7 @@ from jaxrl.runs.config.naming import LEARNERS
 from jaxrl.runs.config.settings import Config, joined
 from jaxrl.runs.kinds.kind import Loaded, RunKind, Saved
 from jaxrl.runs.storage import folder
+from jaxrl.runs.storage.plan import split_member
 from jaxrl.runs.storage.stage_folders import last_stage
 
 
@@ -46,6 +47,7 @@ def kind_of(layers: list[Config]) -> RunKind:
 
 def kind_at(path: Path) -> RunKind:
     """A folder of stages is of its last stage's kind, unless it has one of its own."""
+    path = split_member(path)[0]
     return kind_of([folder.require_run(x) for x in (path, last_stage(path)) if folder.is_run(x)])
 
 

@@ -6,7 +6,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from jaxrl.errors import require_format
+from jaxrl.errors import UsageError, require_format
 from jaxrl.runs.config.options import SWEEP_OPTIONS
 from jaxrl.runs.config.settings import Config
 from jaxrl.runs.config.syntax import FORMAT
@@ -64,6 +64,24 @@ def member_layers(config: Config, settings: Config, seed: int) -> list[Config]:
     own = [name for name in config if name in SWEEP_OPTIONS or name.startswith("sweep.")]
     shared = {name: value for name, value in config.items() if name not in own}
     return [shared | {"preset": False}, settings | {"seed": seed}]
+
+
+def run_folder(path: Path, member: int | None = None) -> Path:
+    """In a sweep whose members are runs of their own, a member's folder; by default the best's."""
+    path, member = split_member(path) if member is None else (path, member)
+    if not (path / "sweep.json").exists():
+        return path
+    if member is None:
+        if not (path / "summary.json").exists():
+            raise UsageError(f"The sweep {path} is unfinished: name a member, as in {path}/0.")
+        member = folder.read_json(path / "summary.json", "ranking")["ranking"][0]["best_member"]
+    if not folder.is_run(own := member_folder(path, member)):
+        raise UsageError(f"{path} has no member {member}.")
+    return own
+
+
+def member_folder(path: Path, member: int) -> Path:
+    return path / f"member-{member}"
 
 
 def split_member(path: Path) -> tuple[Path, int | None]:

@@ -19,7 +19,7 @@ from jaxrl.runs.storage.stage_folders import whole_run
 # A resumed run may give these anew; left out, they keep their stored values.
 _MAY_CHANGE = (
     *("eval_every", "checkpoint_every", "log_every", "keep_checkpoints", "devices"),
-    "env.action_masks",
+    *("env.action_masks", "explorers", "buffer.timeout", "buffer.url", "replies"),
 )
 # For each setting that names files, their checksum. That is compared, so the files may move.
 _CHECKSUMS = {

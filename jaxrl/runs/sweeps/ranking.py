@@ -19,6 +19,12 @@ def trials_of(members: list[Result], repeats: int) -> list[list[Result]]:
     return [members[first : first + repeats] for first in range(0, len(members), repeats)]
 
 
+def scores_of(members: list[Result], repeats: int) -> list[float]:
+    """What a search is told of each trial."""
+    trials = trials_of(members, repeats)
+    return [float(statistics.interquartile_mean(returns_of(trial))) for trial in trials]
+
+
 def places_of(members: list[Result], repeats: int) -> list[list[Result]]:
     """Each population's best member, then each one's second best, and so on."""
     populations = [members[repeat::repeats] for repeat in range(repeats)]

@@ -6,10 +6,13 @@ from typing import Any
 from jaxrl.core import Env
 from jaxrl.learners import Learner
 from jaxrl.runs.config.settings import Config, flatten, joined
+from jaxrl.runs.kinds.registry import kind_of
+from jaxrl.runs.kinds.stage_plan import are_staged
 from jaxrl.runs.logs.callbacks import Callback
 from jaxrl.runs.requests import PathLike, gather, home
 from jaxrl.runs.storage.benchmarks import is_benchmark
 from jaxrl.runs.sweeps.benchmark import run_benchmark
+from jaxrl.runs.sweeps.in_turn import run_in_turn
 from jaxrl.runs.sweeps.sweeping import Sweep, run_sweep
 
 
@@ -41,4 +44,6 @@ def run_request(
     layers: list[Config], out: PathLike | None, callbacks: Sequence[Callback], progress: bool
 ) -> Sweep:
     start = run_benchmark if is_benchmark(joined(layers)) else run_sweep
+    if start is run_sweep and kind_of(layers).sweeps_in_turn and not are_staged(layers):
+        start = run_in_turn
     return start(layers, out, callbacks, progress)

@@ -12,7 +12,7 @@ import numpy as np
 from jaxrl.core import Env, Policy, trees
 from jaxrl.core.stepping.simulator import is_external
 from jaxrl.errors import UsageError, best_effort
-from jaxrl.runs import loading, statistics
+from jaxrl.runs import loading
 from jaxrl.runs.config.naming import make_env
 from jaxrl.runs.config.options import sweep_options_of
 from jaxrl.runs.config.preset_files import mention_accelerator_preset
@@ -64,8 +64,7 @@ def _resolved(layers: list[Config]) -> RunConfig:
     kind = kind_of(layers)
     if not kind.can_sweep or are_staged(layers):
         raise UsageError(
-            "Language models, designs, sequences and stages are not swept: train each setting by "
-            "itself."
+            "Designs, sequences and stages are not swept: train each setting by itself."
         )
     config = kind.resolve([{"seeds": 1}, *layers])
     mention_accelerator_preset(config)
@@ -159,8 +158,7 @@ class _Sweeper:
         repeats, done = len(self.plan.seeds), 0
         while done < self.search.trials:
             if done == len(self.plan.trials):
-                trials = ranking.trials_of([results[n] for n in sorted(results)], repeats)
-                told = [float(statistics.interquartile_mean(ranking.returns_of(x))) for x in trials]
+                told = ranking.scores_of([results[n] for n in sorted(results)], repeats)
                 self.plan.trials += self.search.ask(self.plan.trials, told, self._check)
             upto = min(done + self.search.trials_at_once, self.search.trials)
             groups: dict[tuple[Hashable, int], list[Member]] = {}

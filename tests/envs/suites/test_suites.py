@@ -87,6 +87,7 @@ def test_the_time_limit_probe_learns_the_value_of_an_endless_episode(name, setti
 
 # Why each of these is left out of the next test. docs/suites.md says the same.
 LEFT_OUT = {
+    "playground/Reacher": "Playground cannot build it on MuJoCo 3.10 or later",
     "jumanji/Sokoban": "it downloads its levels",
     "jaxmarl/LearnedPolicyEnemySMAX": "it needs a policy, so it comes through from_jaxmarl",
     "jaxmarl/JaxRobotarium": "it needs the package jaxrobotarium, which JaxMARL does not install",
@@ -97,7 +98,7 @@ def needing_no_download(suite):
     names = [x for x in envs.env_names(suite) if not x.startswith(tuple(LEFT_OUT))]
     if suite == "playground":
         own = import_suite("mujoco_playground", suite).dm_control_suite.ALL_ENVS
-        return [f"playground/{name}" for name in own]
+        return [name for name in names if name.partition("/")[2] in own]
     return [name for name in names if name != "jaxmarl/storm"]
 
 

@@ -1,10 +1,12 @@
 """Language models through run folders and the command line."""
 
+import io
 import json
 import shutil
 import subprocess
 import sys
 
+import jax
 import numpy as np
 import pytest
 
@@ -242,3 +244,59 @@ def test_the_gsm8k_config_fits_its_learner(data):
         512,
         256,
     )
+
+
+def test_chat_keeps_the_conversation_until_it_is_cleared(whole, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "stdin", io.StringIO("aa\nbb\n/clear\n\n/image x.png\nbb\nbb\n"))
+    with pytest.raises(SystemExit):
+        main(["chat", str(whole.folder), "--temperature=0", "--max-tokens=5"])
+
+    def reply(*texts):
+        roles = "user", "assistant", "user"
+        messages = [{"role": x, "content": y} for x, y in zip(roles, texts, strict=False)]
+        return language.generate(whole.policy, [messages], reply_length=5)[0]
+
+    replies = reply("aa"), reply("aa", reply("aa"), "bb"), reply("bb")
+    printed = capsys.readouterr()
+    assert printed.out == "".join(
+        c for x in replies for c in x + "\n" if c.isprintable() or c in "\t\n"
+    )
+    assert "no vision tower" in printed.err
+
+
+def test_an_evaluation_reports_each_set_and_saves_its_replies(base, tmp_path):
+    sets = {"paid": {"reward": lambda reply: 3}, "free": {"reward": lambda completions: [1]}}
+    result = run(tmp_path, base, sets=sets, mode="evaluate")
+    figures = result.summary["eval_figures"]
+    assert (figures["paid/return"], figures["free/return"], result.summary["eval_return"]) == (
+        3,
+        1,
+        2,
+    )
+    saved = map(json.loads, (tmp_path / "eval_replies.jsonl").read_text().splitlines())
+    assert [(x["set"], x["reward"], x["prompt"][8]) for x in saved] == [
+        (name, reward, letter) for name, reward in [("paid", 3), ("free", 1)] for letter in "ab"
+    ]
+
+
+@pytest.mark.slow
+def test_a_sweep_trains_runs_in_turn_ranks_them_and_continues(base, tmp_path):
+    settings = SMALL | base | {"reward": REWARD, "iterations": 2, "seeds": 2, "progress": False}
+    del settings["learning_rate"]
+    with pytest.raises(UsageError, match="learning_rate=-1"):
+        jaxrl.sweep("grpo", over={"learning_rate": [0.1, -1]}, out=tmp_path / "s", **settings)
+    sweep = jaxrl.sweep("grpo", over={"learning_rate": [0, 0.01]}, out=tmp_path / "s", **settings)
+    alone = run(tmp_path / "alone", base, iterations=2, seed=1)
+    assert_same_run(alone.folder, sweep.folder / "member-3")
+    for policy in (sweep.policy(3), jaxrl.load(sweep.folder / "3")):
+        jax.tree.map(
+            np.testing.assert_array_equal, policy.variables.params, alone.policy.variables.params
+        )
+    assert sweep.policy().agent.lora.rank == 2
+    again = jaxrl.sweep(sweep.folder, iterations=3, progress=False)
+    rows = read_metrics(again.folder / "metrics.csv")
+    assert sorted((x["member"], x["iterations"]) for x in rows) == [
+        (m, n) for m in "0123" for n in "0123"
+    ]
+    assert len(jaxrl.runs.plot(again.folder).legends[0].texts) == 2
+    assert jaxrl.runs.plot(again.folder, kind="heatmap").axes[0].get_xlabel() == "learning_rate"

@@ -28,9 +28,10 @@ from jaxrl.errors import UsageError, blaming
 
 Weights = dict[str, Any]
 # Each feature's first weight. The search starts from smallest area, with some patience.
+# A user's usage is no feature: it starts at zero in each window, so its weight does not carry over.
 FEATURES = {
     **{"size": 1.0, "wide": 0.0, "area": 0.0, "gpus": 0.0, "blocked": 0.0},
-    **{"recent_run": 0.0, "recent_ratio": 0.0, "usage": 0.0, "age": 0.0, "patience": 0.5},
+    **{"recent_run": 0.0, "recent_ratio": 0.0, "age": 0.0, "patience": 0.5},
 }
 _FORMAT, _MOST_BYTES = 1, 2**16
 _SHORTENING = 0.85  # of the deadline, for each try
@@ -68,7 +69,6 @@ def _by_features(
         "blocked": 2 * (1 - details.fits),
         "recent_run": jnp.log(jnp.maximum(details.recent_run, 1) / 3600),
         "recent_ratio": jnp.log(details.recent_ratio),
-        "usage": jnp.log1p(details.usage),
         "age": -jnp.log1p(jobs.wait / 600),
         "patience": -((jobs.wait / 86_400) ** 2),
     }

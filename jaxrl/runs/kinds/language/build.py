@@ -3,6 +3,8 @@
 import dataclasses
 import functools
 import inspect
+import itertools
+import os
 import zlib
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -29,7 +31,7 @@ from jaxrl.runs.config.fingerprint import is_placeholder
 from jaxrl.runs.config.naming import OBJECTIVES
 from jaxrl.runs.config.settings import Config, section
 from jaxrl.runs.engine.scoring import episodes_key
-from jaxrl.runs.kinds.language.settings import parameters, recipe, task_sets
+from jaxrl.runs.kinds.language.settings import parameters, recipe, set_names, task_sets
 
 _GENERATED_TASKS = 1_000
 
@@ -56,7 +58,7 @@ CHOICES: dict[str, Mapping[str, Callable[..., Any]]] = {
     "reward": _functions(rewards) | {"judge": _judge},
     "selector": _functions(selectors),
     "env": {"frozen_lake": language.FrozenLake, "sudoku": language.Sudoku},
-    "buffer": {"queue": buffers.queue, "priority": buffers.priority},
+    "buffer": {"queue": buffers.queue, "priority": buffers.priority, "sql": buffers.sql},
 }
 
 
@@ -70,6 +72,16 @@ def _reward(name: Any, arguments: Config) -> Any:
         found = import_object(name)
         return functools.partial(found, **arguments) if arguments else found
     return _chosen({"reward": name} | {f"reward.{k}": v for k, v in arguments.items()}, "reward")
+
+
+def _agent(own: Config) -> Any:
+    name, arguments = own.get("agent"), section(own, "agent")
+    if isinstance(name, str):
+        naming.refuse_placeholder("agent", name)
+        if ":" not in name:
+            raise UsageError(f"agent={name} must name a function, as in agent=my.module:play.")
+        name = import_object(name)
+    return functools.partial(name, **arguments) if name and arguments else name
 
 
 def _rewards(own: Config) -> list[Any] | None:
@@ -93,7 +105,7 @@ def _task_set(own: Config, file_setting: str = "tasks", settings_of: str = "task
     playing = ("prefix", "max_prompt_tokens", "overlong", "all_turns")
     for name in settings.keys() - reading - set(playing):
         raise unknown_name(f"{settings_of} setting", name, [*reading, *playing, "count"])
-    env = _chosen(own, "env")
+    env, agent = _chosen(own, "env"), _agent(own)
     columns = {name: value for name, value in settings.items() if name in reading}
     if columns and path is None and env is not None:
         raise UsageError(
@@ -101,7 +113,7 @@ def _task_set(own: Config, file_setting: str = "tasks", settings_of: str = "task
         )
     if path is not None:
         tasks = language.read_tasks(coerce(file_setting, path, str), **columns)
-    elif env is not None:
+    elif env is not None or agent is not None:
         tasks = language.numbered_tasks(count, first=0 if file_setting == "tasks" else count)
     else:
         raise UsageError(
@@ -111,17 +123,31 @@ def _task_set(own: Config, file_setting: str = "tasks", settings_of: str = "task
     if file_setting == "eval_tasks":
         selector = selectors.sequential()
     given = {name: settings[name] for name in playing if name in settings}
-    return TaskSet(tasks, _rewards(own), env=env, selector=selector, **given)
+    return TaskSet(tasks, _rewards(own), env=env, agent=agent, selector=selector, **given)
 
 
 def eval_sets(config: Config) -> list[TaskSet]:
     """The `eval_tasks`, or an env's further seeds; for a set with neither, its own tasks."""
-    described = [own for own in task_sets(config) if any(own.values())]
-    trained_only = [own.get("tasks") and not own.get("eval_tasks") for own in described]
-    return [
-        _task_set(own, "tasks" if same else "eval_tasks")
-        for own, same in zip(described, trained_only, strict=True)
+    sets = []
+    for own, name in itertools.zip_longest(task_sets(config), set_names(config)):
+        if any(own.values()):
+            is_trained_only = own.get("tasks") and not own.get("eval_tasks")
+            chosen = _task_set(own, "tasks" if is_trained_only else "eval_tasks")
+            sets.append(dataclasses.replace(chosen, name=name))
+    return sets
+
+
+def _training_sets(config: Config) -> list[TaskSet] | None:
+    """None if a server's clients bring their own tasks."""
+    sets = task_sets(config)
+    own_tasks = [
+        x.get("tasks") or x.get("env") or (x.get("agent") and not x.get("eval_tasks")) for x in sets
     ]
+    if config.get("buffer") == "sql" and not any(own_tasks):
+        if config.get("explorers"):
+            raise UsageError("Explorers need tasks to play, as in tasks=train.jsonl.")
+        return None
+    return [_task_set(own) for own in sets]
 
 
 def open_model(config: Config) -> LanguageModel:
@@ -132,7 +158,7 @@ class Built(NamedTuple):
     """A checked run, whose learner's model has no weights yet."""
 
     learner: LanguageLearner
-    held_out: Source
+    held_out: Source | None
     teacher: LanguageModel | None
 
 
@@ -143,6 +169,8 @@ def check(config: Config) -> Built:
         raise UsageError("mode=learn and experience=FILE go together.")
     if config["mode"] in ("collect", "learn") and config["learner"] in ("sft", "dpo"):
         raise UsageError(f"mode={config['mode']} is for grpo and ppo, which play their tasks.")
+    if config["mode"] == "learn" and config.get("buffer") == "sql":
+        raise UsageError("mode=learn reads a file. For a SQL buffer, drop mode and experience.")
     names = parameters(config["learner"])
     settings = {
         name: config[name] for name in names if config.get(name, names[name]) != names[name]
@@ -166,7 +194,7 @@ def check(config: Config) -> Built:
     elif config["mode"] == "evaluate":
         tasks = eval_sets(config)
     else:
-        tasks = [_task_set(own) for own in task_sets(config)]
+        tasks = _training_sets(config)
     learner = recipe(config["learner"])(model, tasks, **settings)
     return Built(learner, held_out(config, model), teacher)
 
@@ -179,9 +207,11 @@ def objects(config: Config, teacher: Policy | None) -> Config:
     return {setting: x for setting, x in built.items() if isinstance(config.get(setting), str)}
 
 
-def held_out(config: Config, model: Policy) -> Source:
-    """What a run is evaluated on."""
+def held_out(config: Config, model: Policy) -> Source | None:
+    """What a run is evaluated on; None if it has nothing but its SQL buffer."""
     chat, sets, length = model_of(model).chat, eval_sets(config), config["rollout_length"]
+    if not sets and config.get("buffer") == "sql":
+        return None
     if not sets:
         groups = language.read_experience(config["experience"]).groups
         return Examples.stored(groups, model_of(model).architecture.vocabulary, length)
@@ -192,15 +222,23 @@ def held_out(config: Config, model: Policy) -> Source:
 
 
 def score(
-    config: Config, source: Source, policy: Policy, seed: int, most: int, greedy: bool = False
+    config: Config,
+    source: Source | None,
+    policy: Policy,
+    seed: int,
+    most: int,
+    greedy: bool = False,
 ) -> Evaluation:
+    if source is None:
+        raise UsageError("This run has no tasks. Give eval_tasks=FILE, with a reward or an agent.")
     if isinstance(source, Examples):
         width = config["num_envs"] // config["num_microbatches"] // config.get("num_minibatches", 1)
         return evaluation.on_examples(policy, source, most, config["rollout_length"], width)
     assert isinstance(source, Rollouts)
     samples = 1 if greedy else config["eval_samples"]
-    key = episodes_key(seed)
-    return evaluation.on_rollouts(policy, source, key, most, samples, config["num_envs"], greedy)
+    sizes, replies = (most, samples, config["num_envs"]), config.get("replies")
+    replies = coerce("replies", replies, str | os.PathLike | None)
+    return evaluation.on_rollouts(policy, source, episodes_key(seed), *sizes, greedy, replies)
 
 
 def loaded(config: Config, built: Built, mesh: Mesh | None) -> LanguageLearner:

@@ -1,17 +1,19 @@
 """The text that a language run leaves: sample replies, and collected experience."""
 
 import contextlib
+import itertools
 import json
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from jaxrl.errors import logger
-from jaxrl.language.episodes import FORMAT, Episode, Group
+from jaxrl.language.episodes import FORMAT, Group
+from jaxrl.language.evaluation import readable
 from jaxrl.language.learner import LanguageLearner
 from jaxrl.language.models.chat import Chat
 from jaxrl.language.models.model import model_of
-from jaxrl.language.sources import Rollouts
+from jaxrl.language.sources import Examples
 from jaxrl.runs.config.settings import Config
 from jaxrl.runs.logs.callbacks import Callback
 from jaxrl.runs.logs.member import Member
@@ -59,26 +61,21 @@ class LinesLog(Callback):
                 print(json.dumps({"iteration": iteration} | record, default=vars), file=file)
 
 
-def _readable(chat: Chat, episode: Episode) -> dict[str, Any]:
-    texts = {"prompt": chat.decode(episode.turns[0].told), "reply": chat.decode(episode.tokens)}
-    return {"task": episode.task, **texts, "reward": episode.reward}
-
-
 def samples(chat: Chat, count: int) -> Records:
     """The first episodes of the first groups, and the first failure."""
 
     def records(groups: list[Group]) -> Iterable[dict[str, Any]]:
-        episodes = [episode for members in zip(*groups, strict=True) for episode in members]
+        episodes = [x for members in itertools.zip_longest(*groups) for x in members if x]
         failures = [episode for episode in episodes[count:] if episode.error][: min(count, 1)]
         for episode in episodes[:count] + failures:
-            yield _readable(chat, episode) | {"figures": episode.figures, "error": episode.error}
+            yield readable(chat, episode)
 
     return records
 
 
 def experience(chat: Chat) -> Records:
     return lambda groups: (
-        {"format": FORMAT, "group": number} | _readable(chat, episode) | vars(episode)
+        {"format": FORMAT, "group": number} | readable(chat, episode) | vars(episode)
         for number, group in enumerate(groups)
         for episode in group
     )
@@ -86,7 +83,7 @@ def experience(chat: Chat) -> Records:
 
 def logs_for(path: Path, config: Config, learner: LanguageLearner) -> list[LinesLog]:
     chat, files = model_of(learner.model).chat, {}
-    if isinstance(learner.env, Rollouts) and config["mode"] != "evaluate":
+    if not isinstance(learner.env, Examples) and config["mode"] != "evaluate":
         files[_SAMPLES] = samples(chat, config["samples_logged"])
     if config["mode"] == "collect":
         files["experience.jsonl"] = experience(chat)

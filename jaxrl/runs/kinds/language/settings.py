@@ -4,10 +4,10 @@ import inspect
 import math
 import os
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from jaxrl import language
-from jaxrl.core.settings import Count, Whole, coerce
+from jaxrl.core.settings import Count, Range, Whole, coerce
 from jaxrl.errors import UsageError, unknown_name
 from jaxrl.runs.config.options import OPTIONS
 from jaxrl.runs.config.resolved import RunConfig, merge
@@ -15,11 +15,13 @@ from jaxrl.runs.config.settings import Config, joined, section, with_whole_paths
 
 LEARNERS = ("grpo", "ppo", "sft", "dpo")
 Mode = Literal["train", "collect", "learn", "evaluate"]
+_Explorers = Annotated[int, Range(0, 256)]
 
 # What describes a set of tasks: at the top level, or under `sets.<name>` for one of several.
-SET_PARTS = ("tasks", "eval_tasks", "reward", "env", "selector")
+SET_PARTS = ("tasks", "eval_tasks", "reward", "env", "agent", "selector")
 _NESTED = (*SET_PARTS, "sets", "model", "objective", "optimizer", "buffer", "expert")
 _OWN = {"mode": "train", "eval_samples": 1, "samples_logged": 4, "model.dtype": "bfloat16"}
+_FOR_PLAYING = ("buffer", "expert", "reward", "env", "agent", "explorers")
 _UNUSED_OPTIONS = ("eval_steps", "log_every")
 
 
@@ -56,11 +58,12 @@ def resolve(layers: list[Config]) -> RunConfig:
         raise UsageError("Name the language model to train, as in model=Qwen/Qwen3-0.6B.")
     config = {name: asked.get(name) for name in ("learner", "model")}
     config |= defaults(config["learner"])
-    known = [*config, *_UNUSED_OPTIONS, *_NESTED, "experience", "format", "checksum"]
+    known = [*config, *_UNUSED_OPTIONS, *_NESTED, "experience", "explorers", "replies"]
+    known += ["format", "checksum"]
     for name, value in asked.items():
         if name not in known and not name.startswith(tuple(f"{part}." for part in _NESTED)):
             raise unknown_name(f"{config['learner']} setting", name, known)
-        if name.partition(".")[0] in ("buffer", "expert", "reward", "env") and "pairs" in config:
+        if name.partition(".")[0] in _FOR_PLAYING and "pairs" in config:
             raise UsageError(f"{name} is for grpo and ppo: {config['learner']} reads its replies.")
         if name in _UNUSED_OPTIONS and value is not None:
             raise UsageError(
@@ -80,15 +83,33 @@ def resolve(layers: list[Config]) -> RunConfig:
         config["steps"] = math.prod(coerce(name, size, Count) for name, size in sizes.items())
     for name, kind in (("mode", Mode), ("eval_samples", Count), ("samples_logged", Whole)):
         config[name] = coerce(name, config[name], kind)
-    config = with_whole_paths(config)
+    config = with_whole_paths(config) | _buffering(config)
     config["model"] = os.fspath(coerce("model", config["model"], str | os.PathLike))
     return RunConfig(config, asked)
+
+
+def _buffering(config: Config) -> Config:
+    changes: Config = {}
+    if config.get("explorers") is not None:
+        changes = {
+            "explorers": coerce("explorers", config["explorers"], _Explorers),
+            "buffer": "sql",
+        }
+        if config.get("buffer") not in (None, "sql"):
+            raise UsageError("Explorers fill a SQL buffer: drop buffer, or set buffer=sql.")
+    if (url := config.get("buffer.url")) is not None and "://" not in str(url):
+        changes["buffer.url"] = os.path.abspath(os.path.expanduser(str(url)))
+    return changes
+
+
+def set_names(config: Config) -> list[str]:
+    return list(dict.fromkeys(name.partition(".")[0] for name in section(config, "sets")))
 
 
 def task_sets(config: Config) -> list[Config]:
     """The settings of each set, with those at the top level as its defaults."""
     shared = {k: v for k, v in config.items() if k.partition(".")[0] in SET_PARTS}
-    names = dict.fromkeys(name.partition(".")[0] for name in section(config, "sets"))
+    names = set_names(config)
     sets = [section(config, f"sets.{name}") for name in names]
     for name, own in zip(names, sets, strict=True):
         for part in (setting.partition(".")[0] for setting in own or [name]):
@@ -96,7 +117,7 @@ def task_sets(config: Config) -> list[Config]:
                 raise unknown_name(f"setting of the set {name}", part, SET_PARTS)
     sets = [without_replaced(shared, own) | own for own in sets] or [shared]
     for own in sets:  # a teacher needs no reward
-        is_unrewarded = own.get("tasks") and not own.keys() & {"reward", "env"}
+        is_unrewarded = own.get("tasks") and not own.keys() & {"reward", "env", "agent"}
         if is_unrewarded and config.get("objective.teacher"):
             own["reward"] = lambda reply: {}
     return sets

@@ -1,0 +1,1 @@
+"""A language model behind OpenAI's chat API, which records what it draws."""

@@ -1,0 +1,1 @@
+"""The database through which servers, explorers and a trainer work together."""
