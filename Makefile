@@ -34,6 +34,8 @@ bench: $(VENV)/.dev  ## Speed; each peer gets a virtual environment of its own
 	$(BIN)/python bench/growth.py
 	$(BIN)/python bench/peak_memory.py
 	$(BIN)/python bench/compare_trl.py
+	$(BIN)/python bench/compare_trl.py --tokens 256 --remat True
+	$(BIN)/python bench/serving.py
 	$(BIN)/python bench/compare_sb3.py
 	$(BIN)/python bench/compare_server_simulator.py
 	$(BIN)/python bench/trace_scaling.py

@@ -19,15 +19,18 @@ HERE = Path(__file__).parent
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--tokens", type=int, default=4, help="of a reply; over 4, one group of 8")
+    parser.add_argument("--remat", nargs="+", choices=["False", "True"], default=["False", "True"])
     parser.add_argument("--out", type=Path, default=Path("runs/bench/trl.json"))
     args = parser.parse_args()
 
     pythons = {"jaxrl": sys.executable, "trl": peers.hugging_face()}
     columns = "Rematerialising", "Steps/s", "Ratio", "Peak MiB", "First step, s", "Reward"
     table, results = Table(*columns, title="jaxrl / TRL"), {}
-    for remat in ("False", "True"):
+    for remat in args.remat:
         commands = {
-            x: [python, HERE / "language_worker.py", x, remat] for x, python in pythons.items()
+            x: [python, HERE / "language_worker.py", x, remat, str(args.tokens)]
+            for x, python in pythons.items()
         }
         results[f"remat={remat}"] = sides = peers.take_turns(commands, args.repeats)
         ours, theirs = (

@@ -12,8 +12,11 @@ from collections.abc import Callable
 from typing import Any
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-STEPS, UNTIMED = 7, 2
-PROMPTS, SAMPLES, TOKENS, RANK, ALPHA, RATE = 4, 8, 4, 8, 16, 2e-4
+SIDE, REMAT, TOKENS = sys.argv[1], sys.argv[2] == "True", int(sys.argv[3])
+# Long replies never stop early, so that both sides do the same work.
+IS_LONG = TOKENS > 4
+STEPS, UNTIMED, PROMPTS = (3, 1, 1) if IS_LONG else (7, 2, 4)
+SAMPLES, RANK, ALPHA, RATE = 8, 8, 16, 2e-4
 PROMPT = "<|im_start|>user\nWhat is {} + {}?<|im_end|>\n<|im_start|>assistant\nThe answer is"
 ROWS = [
     {"prompt": PROMPT.format(a, b), "answer": a + b}
@@ -36,6 +39,8 @@ def jaxrl_side(remat: bool) -> Train:
     from jaxrl import language
 
     model = language.load_model(MODEL, chat_template="{{ messages[0].content }}")
+    if IS_LONG:
+        model.agent.chat.stop_tokens = ()
     tasks = language.TaskSet(language.read_tasks(ROWS), lambda x: is_right(x.text, x.task.answer))
     sizes = {"num_envs": PROMPTS * SAMPLES, "group_size": SAMPLES, "rollout_length": TOKENS}
     tuning = {"lora_rank": RANK, "lora_alpha": ALPHA, "learning_rate": RATE, "weight_decay": 0}
@@ -85,6 +90,7 @@ def trl_side(remat: bool) -> Train:
                 per_device_train_batch_size=PROMPTS * SAMPLES,
                 num_generations=SAMPLES,
                 max_completion_length=TOKENS,
+                generation_kwargs={"min_new_tokens": TOKENS} if IS_LONG else None,
                 learning_rate=RATE,
                 lr_scheduler_type="constant",
                 beta=0.0,
@@ -112,8 +118,7 @@ def trl_side(remat: bool) -> Train:
 
 
 def main() -> None:
-    side, remat = sys.argv[1:]
-    train = {"jaxrl": jaxrl_side, "trl": trl_side}[side](remat == "True")
+    train = {"jaxrl": jaxrl_side, "trl": trl_side}[SIDE](REMAT)
     print("{}", flush=True)
     for line in sys.stdin:
         began = time.perf_counter()

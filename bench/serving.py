@@ -46,7 +46,7 @@ def main() -> None:
     }
     rates: dict[str, list[float]] = {name: [] for name in sides}
     with tempfile.TemporaryDirectory() as folder:
-        database = Database(f"{folder}/buffer.db", model.agent.chat)
+        database = Database(f"{folder}/buffer.db", model.agent)
         with (
             recording_server(model, database, Lengths(8192, 1024), CONCURRENT) as app,
             web.serving(app) as url,

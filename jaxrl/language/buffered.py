@@ -11,7 +11,7 @@ import jax
 from jax import Array
 
 from jaxrl.core.stepping import watchdog
-from jaxrl.errors import SimulatorError, UsageError, logger
+from jaxrl.errors import SimulatorError, UsageError
 from jaxrl.language.buffers import SqlBuffer
 from jaxrl.language.episodes import Group
 from jaxrl.language.learner import CompiledEpochs, LanguageLearner, TokenSampler
@@ -35,19 +35,23 @@ class BufferedLearner(LanguageLearner):
     def parts(self) -> tuple[Collector, UpdateRule]:
         if self.sync_offset:
             raise UsageError("Explorers run ahead by themselves: drop sync_offset.")
+        if self.max_staleness is not None and self.max_staleness < self.sync_interval - 1:
+            raise UsageError(
+                f"With this sync_interval, max_staleness must be at least {self.sync_interval - 1}."
+            )
         rule = super().parts()[1]
         assert isinstance(rule, CompiledEpochs)
         return BufferReader(self, rule), rule
 
     @functools.cached_property
     def groups(self) -> Groups:
-        return Groups(Database(self.buffer.url, model_of(self.model).chat))
+        return Groups(Database(self.buffer.url, model_of(self.model)))
 
     def explore(self, key: Array, explorers: int = 1) -> None:
         """Play tasks into the buffer with the newest weights, until the learner has finished.
 
         Args:
-            key: another for each explorer.
+            key: the same for all explorers, so that they go through the tasks in one order.
             explorers: how many do so, as each plays its share of a batch at a time.
         """
         assert isinstance(self.collector, BufferReader)
@@ -55,13 +59,17 @@ class BufferedLearner(LanguageLearner):
         batch = self.num_envs // self.group_size - self.expert_groups
         # One batch is being learned from, and one played. More than this would wait in vain.
         enough = batch * max((self.max_staleness or 0) - self.sync_interval, 1)
-        choices = self.env.init(key)
+        choices, place, share = self.env.init(key), 0, math.ceil(batch / explorers)
         while not ((published := subscription.newer() or published) and published.is_final):
             if published is None or self.groups.count_waiting() >= enough:
                 time.sleep(_POLL_SECONDS)
                 continue
-            key, draw_key = jax.random.split(key)
-            share = math.ceil(batch / explorers)
+            first = self.groups.claim(share)
+            for others in range(place, first, share):
+                choices, _ = self.env.choose(
+                    choices, jax.random.fold_in(key, others), min(share, first - others)
+                )
+            place, draw_key = first + share, jax.random.fold_in(key, first)
             choices, groups = self.collector.draw(choices, draw_key, share, *published[:2])
             self.groups.put(groups)
 
@@ -100,11 +108,7 @@ class BufferReader(TokenSampler):
             # Weights that were lost in a crash may have been ahead of these.
             fitted = self._fitted(group, min(clock, *(episode.version for episode in group)))
             pieces += [fitted[first : first + size] for first in range(0, len(fitted), size)]
-        if len(pieces) > self._own_groups:
-            logger.warning(
-                "A group is larger than a batch, so its end is left out. Raise num_envs."
-            )
-        return state, pieces[: self._own_groups]
+        return state, pieces
 
     def _awaited(self, clock: int) -> list[Group]:
         learner, deadline = self.learner, time.monotonic() + self.learner.buffer.timeout

@@ -115,6 +115,8 @@ def grpo(
         raise UsageError(
             "expert needs objective=mix or chord, and a share that leaves a group to play."
         )
+    if top_k and (is_buffered or not source.shares_prompts):
+        raise UsageError("A request has no top_k, so nor has an agent or a SQL buffer. Use top_p.")
     width = num_envs // num_minibatches // num_microbatches
     shared = (
         1

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from jaxrl.core.settings import checked
 from jaxrl.errors import UsageError, blaming
 from jaxrl.language.models.images import is_inline, reference
@@ -143,7 +145,8 @@ def _with_paths(task: Task, cell: Any, folder: Path) -> Task:
         x | {IMAGES: list(map(located, x[IMAGES]))} if IMAGES in x else x for x in task.messages
     ]
     cell = [] if cell is None else decoded(cell, objects=True)
-    images = tuple(map(located, cell if isinstance(cell, list | tuple) else [cell]))
+    is_list = isinstance(cell, list | tuple) or (isinstance(cell, np.ndarray) and cell.ndim == 1)
+    images = tuple(map(located, cell if is_list else [cell]))
     return task._replace(messages=tuple(messages), images=images)
 
 
@@ -203,7 +206,8 @@ def _parts(row: Cells, named: Mapping[str, Any]) -> dict[str, Any]:
 
 def _is_filled(cell: Any) -> bool:
     """pandas fills an empty cell with NaN."""
-    return cell is not None and cell == cell and not (isinstance(cell, str) and not cell.strip())
+    is_nan = np.ndim(same := cell == cell) == 0 and not same
+    return cell is not None and not is_nan and not (isinstance(cell, str) and not cell.strip())
 
 
 def _instruction(row: Cells) -> Any:

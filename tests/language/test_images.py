@@ -87,6 +87,7 @@ def test_every_layout_of_a_file_gives_the_same_prompt(tmp_path):
     [
         ({"prompt": "?", "image": "gone.png"}, "row 1: Cannot read the image"),
         ({"prompt": "?", "image": b"text"}, "damaged"),
+        ({"prompt": "?", "image": np.zeros((2, 2))}, "must be a path"),
         ({"prompt": "?", "image": "https://example.org/a.png"}, "never fetched"),
         ({"prompt": "<image><image>", "image": b""}, "places for 2 images"),
     ],

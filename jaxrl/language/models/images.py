@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from jaxrl.errors import TooLargeError, UsageError
 from jaxrl.tables.text import quoted
@@ -24,6 +24,8 @@ def reference(image: Any) -> str:
     """A data URL or a path, from either, from bytes, a PIL image, or a `datasets` cell."""
     if isinstance(image, Mapping):
         image = image.get("bytes") or image.get("path")
+    if isinstance(image, np.ndarray) and image.dtype == np.uint8:
+        image = Image.fromarray(image)
     if isinstance(image, Image.Image):
         image.save(file := io.BytesIO(), "PNG")
         image = file.getvalue()
@@ -92,7 +94,8 @@ def _grid(size: tuple[int, int], tile: int) -> tuple[int, int]:
 def grid(image: str, edge: int, tile: int) -> tuple[int, int]:
     """The columns and rows of its tiles."""
     with _opened(image) as opened:
-        return _grid(_scaled(ImageOps.exif_transpose(opened).size, edge), tile)
+        is_turned = opened.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        return _grid(_scaled(opened.size[::-1] if is_turned else opened.size, edge), tile)
 
 
 def tiles(image: str, edge: int, tile: int) -> list[np.ndarray]:

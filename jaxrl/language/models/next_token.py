@@ -36,7 +36,7 @@ class Sampling:
         if settings is None:
             return self
         temperature = jnp.where(settings[..., :1] > 0, settings[..., :1], 1)
-        return Sampling(temperature, self.top_k, settings[..., 1])
+        return Sampling(temperature, None, settings[..., 1])
 
     def logits(
         self, states: Array, head: Array, dtype: Precision, recorded: Array | None = None

@@ -64,8 +64,8 @@ class Vision:
         self.token: int = config.get("image_token_id", 128_257)
         tile = self._sizes.image_size
         is_split = processor.get("do_image_splitting", True)
-        self._edge = edge or (processor.get("size", {}).get("longest_edge") if is_split else tile)
-        if not self._edge or self._edge > _MOST_TILES_ACROSS * tile:
+        self.edge = edge or (processor.get("size", {}).get("longest_edge") if is_split else tile)
+        if not self.edge or self.edge > _MOST_TILES_ACROSS * tile:
             raise UsageError(f"Give an image_size of at most {_MOST_TILES_ACROSS * tile} pixels.")
         self._mean, self._std = (
             np.float32(processor.get(x, 0.5)) for x in ("image_mean", "image_std")
@@ -74,7 +74,7 @@ class Vision:
 
     def markup(self, image: str) -> str:
         """The text that stands for an image, with an `IMAGE_TOKEN` for each of its embeddings."""
-        columns, rows = images.grid(image, self._edge, self._sizes.image_size)
+        columns, rows = images.grid(image, self.edge, self._sizes.image_size)
         tile = IMAGE_TOKEN * (self._sizes.side // self._sizes.scale_factor) ** 2
         lines = [
             "".join(f"{_AROUND}<row_{row + 1}_col_{x + 1}>{tile}" for x in range(columns)) + "\n"
@@ -91,7 +91,7 @@ class Vision:
         return np.stack([np.pad(x, ((0, rows - len(x)), (0, 0))) for x in own])
 
     def _embeddings(self, image: str) -> np.ndarray:
-        tiles = images.tiles(image, self._edge, self._sizes.image_size)
+        tiles = images.tiles(image, self.edge, self._sizes.image_size)
         pixels = ((x / np.float32(255) - self._mean) / self._std for x in tiles)
         return np.concatenate([_embed(self._weights, x, self._sizes, self._dtype) for x in pixels])
 

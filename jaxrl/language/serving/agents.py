@@ -115,10 +115,18 @@ def _shared_client(is_async: bool) -> Any:
     """Making one is slow, so its copies share its connections. No proxy may see them."""
     settings: Any = {"api_key": "-", "max_retries": 0, "timeout": MOST_SECONDS}
     if is_async:
-        return openai.AsyncOpenAI(
-            http_client=openai.DefaultAsyncHttpxClient(trust_env=False), **settings
-        )
-    return openai.OpenAI(http_client=openai.DefaultHttpxClient(trust_env=False), **settings)
+        return openai.AsyncOpenAI(http_client=_KeptAsync(trust_env=False), **settings)
+    return openai.OpenAI(http_client=_Kept(trust_env=False), **settings)
+
+
+class _Kept(openai.DefaultHttpxClient):
+    def close(self) -> None:
+        """An agent may close its client, but other episodes need the connections."""
+
+
+class _KeptAsync(openai.DefaultAsyncHttpxClient):
+    async def aclose(self) -> None:
+        """Likewise."""
 
 
 def _for_openai(task: Task) -> Task:

@@ -42,6 +42,7 @@ class Endpoint:
     record: Callable[[dict[str, Any], Sequence[Exchange]], object]
     most_waiting: float = 256
     adjust: Callable[[dict[str, Any], ChatRequest], object] = lambda path, asked: None
+    _preparing = 0
 
     def handlers(self, root: str = "") -> dict[str, web.Handler]:
         return {
@@ -57,16 +58,20 @@ class Endpoint:
         return {"object": "list", "data": [await self._model(request)]}
 
     def _require_room(self, count: int) -> None:
-        if self.engine.waiting + count > self.most_waiting:
+        if self._preparing + self.engine.waiting + count > self.most_waiting:
             message = f"At most {self.most_waiting} replies may wait for a slot. Try again soon."
             raise web.RefusedError(429, message, "rate_limit_exceeded")
 
     async def _complete(self, request: Request) -> Any:
         self._require_room(1)
-        asked = await web.read(request, ChatRequest)
-        self.adjust(request.path_params, asked)
-        model = model_of(self.engine.policy)
-        turn, opening = await run_in_threadpool(first_turn, asked, model, self.lengths)
+        model, self._preparing = model_of(self.engine.policy), self._preparing + 1
+        try:
+            asked = await web.read(request, ChatRequest)
+            self.adjust(request.path_params, asked)
+            # In other threads than those that record, which images would keep waiting.
+            turn, opening = await asyncio.to_thread(first_turn, asked, model, self.lengths)
+        finally:
+            self._preparing -= 1
         self._require_room(asked.n or 1)
         response = _Response(self, request, asked)
         seed = secrets.randbits(32) if asked.seed is None else asked.seed

@@ -99,8 +99,9 @@ class Lengths(NamedTuple):
 def first_turn(asked: ChatRequest, model: LanguageModel, lengths: Lengths) -> tuple[Turn, str]:
     """The prompt with its settings and no reply yet, and the text that the reply begins with."""
     asked.refuse_unsupported()
+    given = [{k: v for k, v in x.items() if k != IMAGES and v is not None} for x in asked.messages]
     messages = messages_in(
-        [{k: v for k, v in x.items() if k != IMAGES} for x in asked.messages], "user"
+        [{"content": ""} | x if x.get("role") == "assistant" else x for x in given], "user"
     )
     images = images_in(messages)
     if len(images) > MOST_IMAGES:

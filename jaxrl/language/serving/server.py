@@ -10,10 +10,11 @@ from pydantic import Field
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
+from starlette.responses import PlainTextResponse
 
 from jaxrl import web
 from jaxrl.core import Policy
-from jaxrl.errors import UsageError, logger
+from jaxrl.errors import logger
 from jaxrl.language.models.model import model_of
 from jaxrl.language.serving.endpoint import Endpoint
 from jaxrl.language.serving.engine import Engine
@@ -49,13 +50,17 @@ def recording_server(
             try:
                 if published := subscription.newer():
                     engine.use(published.policy, published.version)
-            except (OSError, UsageError) as error:
+            except Exception as error:  # it is tried again
                 if said != (said := str(error)):
                     logger.warning("The served weights stay as they are: %s", error)
 
     async def health(request: Request) -> Any:
         load = {"running": engine.running, "waiting": engine.waiting}
         return {"status": "ok", "model": name, "version": engine.version} | load
+
+    async def metrics(request: Request) -> Any:
+        gauges = {name: getattr(engine, name) for name in ("version", "running", "waiting")}
+        return PlainTextResponse("".join(f"jaxrl_{name} {x}\n" for name, x in gauges.items()))
 
     async def reward(request: Request) -> Any:
         given = await web.read(request, _Feedback)
@@ -71,7 +76,8 @@ def recording_server(
         return {"status": "success", "groups": len(sizes), "episodes": sum(sizes)}
 
     handlers = Endpoint(engine, name, lengths, lambda _, x: feedback.record(x)).handlers()
-    handlers |= {"GET /health": health, "POST /feedback": reward, "POST /commit": commit}
+    handlers |= {"GET /health": health, "GET /metrics": metrics}
+    handlers |= {"POST /feedback": reward, "POST /commit": commit}
     follower = threading.Thread(target=follow, daemon=True)
     with engine:
         follower.start()

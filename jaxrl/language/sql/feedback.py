@@ -1,6 +1,7 @@
 """From exchanges to episodes to groups. Each step is one transaction, so a crash loses none."""
 
 import dataclasses
+import hashlib
 import json
 import time
 from collections.abc import Sequence
@@ -48,7 +49,9 @@ class Feedback:
             ]
             # Without a task, the episodes with one first prompt are a group.
             episode = episode_of(own, task or "").paid(reward)
-            episode.task = f"prompt {episode.turns[0].state}" if task is None else task
+            if task is None:
+                prompt = as_json([episode.turns[0].told, episode.turns[0].images]).encode()
+                episode.task = f"prompt {hashlib.sha256(prompt).hexdigest()[:16]}"
             row = {"task": episode.task, "run": run, "episode": as_json(episode)}
             connection.execute(rewarded.insert(), row)
         return len(own)

@@ -3,11 +3,12 @@
 import dataclasses
 import json
 from collections.abc import Sequence
+from typing import Any
 
 import sqlalchemy as sa
 
 from jaxrl.language.episodes import Episode, Group
-from jaxrl.language.sql.schema import Database, as_json, groups
+from jaxrl.language.sql.schema import Database, as_json, facts, groups, settled
 
 _WAITS = groups.c.iteration.is_(None)
 
@@ -45,6 +46,7 @@ class Groups:
         """The oldest that fill `count` places of `size` episodes, or none while too few wait.
 
         A larger group takes several places, and waits for the next batch if they are not left.
+        Of one that is larger than a whole batch, the rest becomes a group of its own.
         """
         waiting = sa.select(groups.c.number, groups.c.size).order_by(groups.c.number).limit(count)
         with self.database.transaction() as connection:
@@ -58,10 +60,24 @@ class Groups:
             if places < count:
                 return []
             chosen = groups.c.number.in_(taken)
-            connection.execute(groups.update().where(chosen).values(iteration=iteration))
-            return _read(
+            found = _read(
                 connection, sa.select(groups.c.episodes).where(chosen).order_by(groups.c.number)
             )
+            changes: dict[str, Any] = {"iteration": iteration}
+            if rest := found[0][count * size :]:
+                insert(connection, [rest])
+                found = [found[0][: count * size]]
+                changes |= {"size": count * size, "episodes": as_json(found[0])}
+            connection.execute(groups.update().where(chosen).values(changes))
+            return found
+
+    def claim(self, count: int) -> int:
+        """The first of the next `count` places in the order of tasks, which explorers share."""
+        with self.database.alone() as connection:
+            first = int(settled(connection, "tasks_claimed", "0"))
+            own = facts.update().where(facts.c.name == "tasks_claimed")
+            connection.execute(own.values(value=str(first + count)))
+        return first
 
     def newest(self, count: int) -> list[Group]:
         with self.database.transaction() as connection:

@@ -10,7 +10,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from jaxrl.errors import UsageError, import_extra, require_format
-from jaxrl.language.models.chat import Chat
+from jaxrl.language.models.model import LanguageModel
 
 FORMAT = 1
 _LOCK_SECONDS = 60
@@ -86,9 +86,9 @@ def checked_url(url: str) -> sa.URL:
 
 
 class Database:
-    """Made if it is not there. It holds the tokens of one tokenizer, and refuses any other."""
+    """Made if it is not there. It is for one base model, and refuses any other."""
 
-    def __init__(self, url: str, chat: Chat) -> None:
+    def __init__(self, url: str, model: LanguageModel) -> None:
         self.name, parsed = url, checked_url(url)
         is_file = parsed.get_backend_name() == "sqlite"
         if is_file:
@@ -97,30 +97,27 @@ class Database:
         self._engine = sa.create_engine(
             parsed, connect_args=patience, pool_pre_ping=not is_file, hide_parameters=True
         )
-        with self._alone() as connection:
+        with self.alone() as connection:
             facts.create(connection, checkfirst=True)
-            written = _settled(connection, "format", str(FORMAT))
+            written = settled(connection, "format", str(FORMAT))
             require_format(
                 f"The buffer {url}", int(written) if written.isdecimal() else written, FORMAT
             )
             _tables.create_all(connection)
-        vocabulary = json.dumps(sorted(chat.vocabulary.items()))
-        self.require(
-            "tokenizer", str(zlib.crc32(vocabulary.encode())), "a model with another tokenizer"
-        )
+        self.require("model", _fingerprint(model), "another base model, tokenizer or image_size")
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[sa.Connection]:
         try:
             with self._engine.begin() as connection:
                 yield connection
-        except sa.exc.DBAPIError as error:
-            cause = " ".join(str(error.orig).split())
+        except sa.exc.SQLAlchemyError as error:
+            cause = " ".join(str(getattr(error, "orig", error)).split())
             raise OSError(f"The buffer {self.name} failed: {cause}") from error
 
     @contextlib.contextmanager
-    def _alone(self) -> Iterator[sa.Connection]:
-        """For processes that start together."""
+    def alone(self) -> Iterator[sa.Connection]:
+        """A transaction that waits until no other process is within one of these."""
         with self.transaction() as connection:
             is_file = connection.dialect.name == "sqlite"
             connection.exec_driver_sql(
@@ -130,15 +127,24 @@ class Database:
 
     def require(self, name: str, value: str, other: str) -> None:
         """The first value under a name stays, and any other is refused."""
-        with self._alone() as connection:
-            if _settled(connection, name, value) != value:
+        with self.alone() as connection:
+            if settled(connection, name, value) != value:
                 raise UsageError(f"The buffer {self.name} belongs to {other}. Name a new one.")
 
     def close(self) -> None:
         self._engine.dispose()
 
 
-def _settled(connection: sa.Connection, name: str, value: str) -> str:
+def _fingerprint(model: LanguageModel) -> str:
+    """A model's folder differs between machines, so a small array of its weights stands for it."""
+    sizes, vision = model.architecture, model.chat.vision
+    with model.repository.tensors() as read:
+        norm = read(f"{sizes.stored_name('norm')}.weight", (sizes.width,)).astype("<f4")
+    text = json.dumps([sorted(model.chat.vocabulary.items()), vision and vision.edge])
+    return str(zlib.crc32(norm.tobytes() + text.encode()))
+
+
+def settled(connection: sa.Connection, name: str, value: str) -> str:
     stored = connection.scalar(sa.select(facts.c.value).where(facts.c.name == name))
     if stored is None:
         connection.execute(facts.insert(), {"name": name, "value": value})

@@ -54,7 +54,7 @@ class Subscription:
             if connection.scalar(sa.select(weights.c.header).limit(1)) == self._header:
                 return None
             rows = connection.execute(weights.select().order_by(weights.c.part)).all()
-        self._header, header = rows[0].header, json.loads(rows[0].header)
+        header = json.loads(rows[0].header)
         lora = header["lora"] and Lora(**header["lora"])
         policy = configured(self.base, lora=lora, sampling=Sampling(**header["sampling"]))
         frozen = policy.variables.frozen or policy.variables.params
@@ -67,6 +67,7 @@ class Subscription:
             raise UsageError(f"The weights in {self.database.name} are for another model.")
         params = jax.tree.unflatten(jax.tree.structure(like), [arrays[name] for name in wanted])
         variables = Variables(jax.device_put(params), frozen=frozen if lora else ())
+        self._header = rows[0].header
         return Published(Policy(policy.agent, variables), header["version"], header["is_final"])
 
 

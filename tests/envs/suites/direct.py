@@ -50,7 +50,12 @@ class Jumanji(Direct):
                 action
             ]
         state, timestep = self.env.step(state, action.astype(spec.dtype))
-        return state, in_order(timestep.observation), timestep.reward.sum(), timestep.last()
+        obs = timestep.observation
+        if type(self.env).__name__ == "FlatPack":  # where nothing fits, the adapter allows anything
+            obs = obs._replace(
+                action_mask=obs.action_mask | ~(obs.action_mask.any() | timestep.last())
+            )
+        return state, in_order(obs), timestep.reward.sum(), timestep.last()
 
 
 class Navix(Direct):

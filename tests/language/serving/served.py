@@ -48,7 +48,7 @@ class Served(NamedTuple):
 @contextlib.contextmanager
 def served(buffer, policy=None, api_key=None, slots=4, context=2000):
     policy = policy or tiny.model()
-    database = Database(str(buffer), policy.agent.chat)
+    database = Database(str(buffer), policy.agent)
     with (
         recording_server(policy, database, Lengths(context, 12), slots, api_key) as app,
         web.serving(app) as url,

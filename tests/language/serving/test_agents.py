@@ -20,7 +20,8 @@ def played_by(agent):
 
 
 async def asking_later(client, task):
-    reply = await client.chat.completions.create(model="any", messages=task.messages, seed=1)
+    async with client:
+        reply = await client.chat.completions.create(model="any", messages=task.messages, seed=1)
     return len(reply.choices[0].message.content)
 
 

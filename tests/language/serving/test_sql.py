@@ -13,7 +13,9 @@ from jaxrl.language.sql import schema
 from jaxrl.language.sql.feedback import Feedback, RepeatedError
 from jaxrl.language.sql.groups import Groups
 from jaxrl.language.sql.schema import Database
+from jaxrl.language.sql.weights import publish
 from tests.language import tiny
+from tests.language.serving.served import until
 
 
 @pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
@@ -23,7 +25,7 @@ def url(request, tmp_path):
 
 
 def opened(url):
-    return Database(url, tiny.model().agent.chat)
+    return Database(url, tiny.model().agent)
 
 
 def group(task, size, version=0):
@@ -44,6 +46,9 @@ def test_groups_are_taken_whole_once_and_given_back_after_a_crash(url):
     assert names(groups.take(2, 0, 4, 2)) == "bcd"
     groups.rewind(0)
     assert (groups.drop_stale(1, 1), groups.count_waiting()) == (1, 3)
+    assert [len(x) for _ in "abc" for x in groups.take(2, 0, 1, 2)] == [2, 1, 2]
+    assert groups.take(3, 0, 1, 2) == [group("b", 3, 1)[2:]]  # the rest of one that was too large
+    assert [groups.claim(3), groups.claim(2), groups.claim(1)] == [0, 3, 5]
 
 
 def test_processes_that_race_open_one_buffer_and_reward_an_exchange_once(url):
@@ -56,10 +61,10 @@ def test_processes_that_race_open_one_buffer_and_reward_an_exchange_once(url):
     assert names(Groups(sides[0].database).newest(5)) == "it's; --"
 
 
-def test_a_buffer_refuses_another_tokenizer_run_or_format(url):
+def test_a_buffer_refuses_another_model_run_or_format(url):
     database = opened(url)
-    with pytest.raises(UsageError, match="another tokenizer"):
-        Database(url, tiny.model("idefics3").agent.chat)
+    with pytest.raises(UsageError, match="another base model"):
+        Database(url, tiny.model("llama").agent)
     database.require("run", "a", "another run")
     with pytest.raises(UsageError, match="another run"):
         database.require("run", "b", "another run")
@@ -98,6 +103,45 @@ def test_the_trainer_splits_large_groups_fills_small_ones_and_gives_up_in_time(t
     assert trajectory.extras["keep"][0].tolist() == [1, 1, 1, 0, 1, 0]
     with pytest.raises(SimulatorError, match="did not get 3 groups"):
         learner.collect(state)
+
+
+def test_without_a_task_a_group_has_one_prompt_and_the_same_images(tmp_path):
+    feedback = Feedback(opened(str(tmp_path / "buffer.db")))
+    for name, image in zip("abc", "xxy", strict=True):
+        feedback.record([Exchange(name, 0, 0, Turn([5], [6], [-1.0], images=[image]), False)])
+        feedback.reward([name], 1.0, None, None)
+    assert feedback.commit() == [2, 1]
+
+
+def test_explorers_share_one_order_of_tasks_and_end_with_the_trainer(tmp_path, key):
+    rows = [{"prompt": letter} for letter in "abcde"]
+    tasks = language.TaskSet(
+        language.read_tasks(rows), len, selector=language.selectors.sequential()
+    )
+    sizes = {"num_envs": 2, "group_size": 2, "rollout_length": 2, "lora_rank": None}
+    learner = language.grpo(
+        tiny.model(), tasks, buffer=language.buffers.sql(tmp_path / "b"), **sizes
+    )
+    policy = learner.policy(learner.init(key))
+    publish(learner.groups.database, policy, 3, False)
+    learner.groups.claim(2)  # as another explorer would
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        exploring = pool.submit(learner.explore, key)
+        until(lambda: learner.groups.count_waiting() or exploring.done())
+        publish(learner.groups.database, policy, 5, True)
+        exploring.result()
+    assert [(x[0].task, x[0].version) for x in learner.groups.newest(9)] == [
+        ("the tasks, row 3", 3)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [({"top_k": 5}, "top_k"), ({"sync_interval": 4, "max_staleness": 1}, "at least 3")],
+)
+def test_settings_that_a_sql_buffer_cannot_honour(settings, cause):
+    with pytest.raises(UsageError, match=cause):
+        language.grpo(tiny.model(), tiny.letters(), buffer=language.buffers.sql(), **settings)
 
 
 def test_a_prompt_continues_the_last_exchange_or_restarts_and_a_cut_keeps_the_reward():

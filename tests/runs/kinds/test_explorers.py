@@ -36,7 +36,7 @@ def settings(tmp_path):
 
 
 def stored(url, table):
-    with schema.Database(str(url), tiny.model().agent.chat).transaction() as connection:
+    with schema.Database(str(url), tiny.model().agent).transaction() as connection:
         return connection.execute(sa.select(table)).all()
 
 

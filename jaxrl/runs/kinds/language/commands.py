@@ -72,7 +72,7 @@ def serve(
     with web.listening(*address) as listener:
         policy, usual = open_policy(source, overrides)
         model, (slots, context, reply) = model_of(policy), sizes
-        database = server.Database(buffer or usual, model.chat)
+        database = server.Database(buffer or usual, model)
         lengths = server.Lengths(min(context, model.architecture.positions), reply)
         with server.recording_server(policy, database, lengths, slots, api_key) as app:
             announce(web.url_of(listener), database.name)
@@ -131,5 +131,5 @@ def explore(path: Path, overrides: Config, explorers: int) -> None:
     learner: Any = build.loaded(config, built._replace(teacher=None), None)
     buffer = dataclasses.replace(learner.buffer, url=buffer_url(saved.path, config))
     dataclasses.replace(learner, buffer=buffer).explore(
-        jax.random.key(secrets.randbits(31)), explorers
+        jax.random.key(config.options.seed), explorers
     )
