@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxrl.core import Env
+from jaxrl.core import Env, Step
 from jaxrl.envs.suites import adapter
 from jaxrl.envs.suites.gymnax import env_class
 from jaxrl.envs.suites.gymnax_objects import GymnaxObject
@@ -21,15 +21,24 @@ _TILE_PIXELS = 16
 class CraftaxEnv(GymnaxObject):
     """Its episode metrics are the achievements, each 0 or 100."""
 
-    limit_name = "max_timesteps"
     costly_reset = True
+
+    @property
+    def _package(self) -> str:
+        return type(self.gymnax_env).__module__.partition(".envs")[0]
+
+    def step(self, key: Array, state: adapter.Timed, action: Any) -> tuple[adapter.Timed, Step]:
+        after, step = super().step(key, state, action)
+        # Craftax gives zeros until its own `done`, which a wrapper's time limit may come before.
+        common = importlib.import_module(f"{self._package}.envs.common")
+        achieved = getattr(common, "compute_score", None) or common.log_achievements_to_info
+        return after, step._replace(info={**step.info, **achieved(after.inner, True)})
 
     def _ends_without_limit(self, key: Array, state: Any, action: Any, after: Any) -> Array:
         return self.gymnax_env.is_terminal(after, self._params_without_limit)
 
     def render(self, state: adapter.Timed) -> np.ndarray:
-        package = type(self.gymnax_env).__module__.partition(".envs")[0]
-        return np.asarray(_renderer(package)(state.inner), np.uint8).repeat(3, 0).repeat(3, 1)
+        return np.asarray(_renderer(self._package)(state.inner), np.uint8).repeat(3, 0).repeat(3, 1)
 
 
 @functools.cache

@@ -18,12 +18,11 @@ from jaxrl.envs.suites.gymnax_import import import_gymnax
 from jaxrl.errors import UsageError, unknown_name
 
 # gymnax stores these beside the settings that they follow from, and never updates them.
-_DERIVED: dict[str, dict[str, Callable[[Any], Any]]] = {
-    "CartPole-v1": {
-        "total_mass": lambda env: env.masscart + env.masspole,
-        "polemass_length": lambda env: env.masspole * env.length,
-    }
+_DERIVED: dict[str, Callable[[Any], Any]] = {
+    "total_mass": lambda env: env.masscart + env.masspole,
+    "polemass_length": lambda env: env.masspole * env.length,
 }
+_LIMIT_NAMES = ("max_steps_in_episode", "max_timesteps", "max_steps")
 # These give observations outside the bounds that they declare.
 _WRONG_BOUNDS = {
     "GaussianBandit-misc",
@@ -39,7 +38,8 @@ class GymnaxEnv(Env):
     seen: ClassVar[Any]  # the space of its observations' shapes
     id: ClassVar[str]
     options: ClassVar[tuple[tuple[str, Any], ...] | None]  # None if it was given as an object
-    limit_name: ClassVar[str] = "max_steps_in_episode"
+    limit_name: ClassVar[str]
+    derived_names: ClassVar[list[str]]
 
     max_steps: Count | None = 1
 
@@ -50,7 +50,7 @@ class GymnaxEnv(Env):
         usual, limit = getattr(self.usual_params, self.limit_name, 0), given.pop("max_steps")
         # One env needs its limit as a float.
         given[self.limit_name] = (float if type(usual) is float else int)(limit or adapter.NO_LIMIT)
-        derived = {name: rule(self) for name, rule in _DERIVED.get(self.id, {}).items()}
+        derived = {name: _DERIVED[name](self) for name in self.derived_names}
         return with_fields(self.usual_params, given | derived)
 
     @property
@@ -139,12 +139,23 @@ def _registered(name: str, options: tuple[tuple[str, Any], ...]) -> type[GymnaxE
     return env_class(GymnaxEnv, env, params, name, options)
 
 
-def settings_of(base: type[GymnaxEnv], params: Any) -> dict[str, Any]:
+def _limit_name(params: Any) -> str:
+    return next((name for name in _LIMIT_NAMES if name in _fields_of(params)), _LIMIT_NAMES[0])
+
+
+def _derived_names(params: Any) -> list[str]:
+    """Those that follow from the others in these params."""
+    if not {*_DERIVED, "masscart", "masspole", "length"} <= (fields := _fields_of(params)).keys():
+        return []
+    return [name for name, rule in _DERIVED.items() if np.allclose(rule(params), fields[name])]
+
+
+def settings_of(params: Any) -> dict[str, Any]:
     """The numbers, words and arrays among the params, and the time limit as `max_steps`."""
     fields = _fields_of(params)
-    limit = fields.pop(base.limit_name, fields.get("max_steps"))
+    limit = fields.pop(_limit_name(params), adapter.LONG_EPISODE)
     plain = bool | int | float | str | Array | np.ndarray
-    taken = {*dir(GymnaxEnv), *GymnaxEnv.__annotations__}
+    taken = {*dir(GymnaxEnv), *GymnaxEnv.__annotations__, *_derived_names(params)}
     own = {name: x for name, x in fields.items() if isinstance(x, plain) and name not in taken}
     return own | {"max_steps": None if limit is None else int(limit)}
 
@@ -153,11 +164,10 @@ def env_class(
     base: type[GymnaxEnv], env: Any, params: Any, name: str | None = None, options: Any = ()
 ) -> type[GymnaxEnv]:
     """A class with a field for each of the params. Only a named one has them as its defaults."""
-    defaults = settings_of(base, params)
+    defaults = settings_of(params)
     annotations: dict[str, Any] = {
         field: Array if isinstance(value, Array | np.ndarray) else type(value)
         for field, value in defaults.items()
-        if field not in _DERIVED.get(name or "", {})
     }
     label, reset = (
         name or type(env).__name__,
@@ -169,6 +179,8 @@ def env_class(
         "usual_params": params,
         "seen": adapter.space_of(lambda key: adapter.as_dicts(reset(key, params)[0])),
         "id": label,
+        "limit_name": _limit_name(params),
+        "derived_names": _derived_names(params),
         "options": options if name else None,
     }
     return type(label, (base,), namespace)

@@ -49,6 +49,8 @@ class GymnaxObject(GymnaxEnv):
             is_cut = (done | cut) & ~(endless[3] | endless[4])
             obs = jax.tree.map(lambda *both: jnp.where(is_cut, *both), endless[0], obs)
             ends = endless[3]
+            if (last := info.get("final_observation")) is not None:
+                obs = jax.tree.map(lambda *both: jnp.where(done, *both), last, obs)
         figures = {name: x for name, x in info.items() if name not in _NO_FIGURES}
         reward = jnp.asarray(reward, jnp.float32).reshape(())
         step = Step(adapter.as_dicts(obs), reward, done & ends, cut | (done & ~ends), figures)
@@ -89,4 +91,4 @@ def from_gymnax(env: Any, params: Any = None, **settings: Any) -> Env:
     params = getattr(env, "default_params", None) if params is None else params
     with adapter.loading():
         kind = env_class(GymnaxObject, env, params)
-    return kind(**settings_of(kind, params) | settings)
+    return kind(**settings_of(params) | settings)

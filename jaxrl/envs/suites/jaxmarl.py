@@ -18,9 +18,9 @@ from jaxrl.envs.suites.adapter import Source, SuiteEnv, Timed
 from jaxrl.errors import UsageError
 
 _WORLD_STATE = "world_state"
-# The step on which each family's time limit falls. The particle envs test before they count.
+# The step on which each family's time limit falls. Particles and SMAX test before they count.
 _LIMITS: dict[str, Callable[[Any], int]] = {
-    "SimpleMPE": lambda env: env.max_steps + 1,
+    **dict.fromkeys(["SimpleMPE", "SMAX", "EnemySMAX"], lambda env: env.max_steps + 1),
     "MABraxEnv": lambda env: env.episode_length // env.action_repeat,
 }
 # These end by their rules. All but the first two have restarted by the time they say so.
@@ -53,6 +53,13 @@ class JaxMarlEnv(MultiAgentEnv, SuiteEnv):
     """An agent sees an array, or, if the env has masks, a dict of that `obs` and `action_mask`."""
 
     source: _Cast
+
+    def __post_init__(self) -> None:
+        if self.max_steps > (limit := self.source.time_limit or self.max_steps):
+            raise UsageError(
+                f"{self.id} ends after {limit} steps. For max_steps={self.max_steps}, build it "
+                "with a longer limit of its own, and adapt it with envs.from_jaxmarl."
+            )
 
     @property
     def agent_groups(self) -> tuple[AgentGroup, ...]:

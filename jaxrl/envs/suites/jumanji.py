@@ -132,6 +132,9 @@ def _without_time_limit(env: Any) -> Any:
     """Most of Jumanji's envs report their time limit as a termination."""
     if env.unwrapped is not env:
         return adapter.changed(env, _env=_without_time_limit(env._env))
+    if type(env).__name__ == "SearchAndRescue":  # whose reward falls as the limit comes nearer
+        pay, limit = env._reward_fn, env.time_limit
+        env = adapter.changed(env, _reward_fn=lambda found, step, _: pay(found, step, limit))
     return adapter.changed(env, time_limit=adapter.NO_LIMIT) if "time_limit" in vars(env) else env
 
 

@@ -2,7 +2,7 @@
 
 import tempfile
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -50,6 +50,12 @@ class PgxEnv(_Drawn):
         return adapter.advanced(state, game, step, self.max_steps)
 
 
+class _Position(NamedTuple):
+    inner: Any
+    time: Array
+    chance: Array  # the move of a random opponent
+
+
 class PgxGame(MultiAgentEnv, _Drawn):
     """Every player acts on every step, but one who is not to move may only choose action 0.
 
@@ -74,33 +80,45 @@ class PgxGame(MultiAgentEnv, _Drawn):
     def team_reward(self, rewards: dict[str, Array]) -> Array:
         return rewards[_PLAYERS][0]
 
-    def reset_agents(self, key: Array) -> tuple[Timed, dict[str, PyTree]]:
-        game = self.source.env.init(adapter.raw(key))
-        return adapter.begun(game), self._seen_by_all(game)
+    def reset_agents(self, key: Array) -> tuple[_Position, dict[str, PyTree]]:
+        position = self._position(adapter.begun(self.source.env.init(adapter.raw(key))), key)
+        return position, self._seen_by_all(position)
 
     def step_agents(
-        self, key: Array, state: Timed, actions: dict[str, Array]
-    ) -> tuple[Timed, Step]:
-        mover = state.inner.current_player
-        action = jnp.asarray(actions[_PLAYERS])[mover]
-        if self.opponents == "random":
-            seen = _seen_by_mover(state.inner)
-            chance = random_action(self.source.action_space, seen, derive_key(key))
-            action = jnp.where(mover == 0, action, chance)
+        self, key: Array, state: _Position, actions: dict[str, Array]
+    ) -> tuple[_Position, Step]:
+        action = jnp.asarray(actions[_PLAYERS])[state.inner.current_player]
+        action = jnp.where(self._is_by_chance(state.inner), state.chance, action)
         game = self.source.env.step(state.inner, action, adapter.raw(key))
         last = game.rewards[0]
         outcome = {"won": last > 0, "drawn": last == 0, "lost": last < 0}
-        endings = game.terminated, game.truncated
-        step = Step(self._seen_by_all(game), {_PLAYERS: game.rewards}, *endings, outcome)
-        return adapter.advanced(state, game, step, self.max_steps)
+        step = Step(None, {_PLAYERS: game.rewards}, game.terminated, game.truncated, outcome)
+        timed, step = adapter.advanced(Timed(*state[:2]), game, step, self.max_steps)
+        position = self._position(timed, key)
+        return position, step._replace(obs=self._seen_by_all(position))
 
-    def _seen_by_all(self, game: Any) -> dict[str, PyTree]:
+    def _is_by_chance(self, game: Any) -> Array:
+        return (game.current_player != 0) & (self.opponents == "random")
+
+    def _position(self, timed: Timed, key: Array) -> _Position:
+        if self.opponents != "random":
+            return _Position(*timed, jnp.int32(0))
+        seen = _seen_by_mover(timed.inner)
+        return _Position(*timed, random_action(self.source.action_space, seen, derive_key(key)))
+
+    def _seen_by_all(self, position: _Position) -> dict[str, PyTree]:
+        game, moves = position.inner, jnp.arange(position.inner.legal_action_mask.size)
+        # A random opponent's move is its only legal one, so a learner records what is played.
+        legal = jnp.where(
+            self._is_by_chance(game), moves == position.chance, game.legal_action_mask
+        )
+
         def seen_by(player: Array) -> PyTree:
-            to_move, legal = player == game.current_player, game.legal_action_mask
+            to_move = player == game.current_player
             return {
                 # The public `observe` is giving up its player, and the mover's view shows cards.
                 "observation": self.source.env._observe(game, player),
-                "action_mask": jnp.where(to_move, legal, jnp.arange(legal.size) == 0),
+                "action_mask": jnp.where(to_move, legal, moves == 0),
                 "to_move": to_move,
             }
 

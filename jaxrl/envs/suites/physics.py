@@ -49,6 +49,10 @@ class Robot(Env):
         if own["gravity"] is not None:
             downward = jnp.array([0, 0, -own["gravity"]], model.opt.gravity.dtype)
             changes |= {path: downward for path in ("gravity", "opt.gravity") if path in arrays}
+        has_other_masses = "body_mass" in changes or "body_mass" in (own["model"] or {})
+        if has_other_masses and "body_subtreemass" in arrays:  # MJX's speed sensors divide by it
+            masses = changes.get("body_mass", arrays["body_mass"])
+            changes["body_subtreemass"] = jnp.sum(_subtrees(self.usual_model) * masses, 1)
         return model.tree_replace(changes)
 
     def current_settings(self) -> dict[str, Any]:
@@ -73,6 +77,14 @@ class Robot(Env):
         if np.shape(value) not in ((), like.shape):
             raise UsageError(f"{name} must have the shape {like.shape}, not {np.shape(value)}.")
         return (jnp if isinstance(value, Array) else np).full(like.shape, value, like.dtype)
+
+
+def _subtrees(model: Any) -> np.ndarray:
+    """`[bodies, bodies]` whether the column is the row's body, or hangs from it."""
+    within = np.eye(len(model.body_parentid), dtype=bool)
+    for body in range(len(within) - 1, 0, -1):  # a parent comes before its children
+        within[model.body_parentid[body]] |= within[body]
+    return within
 
 
 def _arrays_of(model: Any) -> dict[str, Any]:

@@ -1,5 +1,8 @@
 """Env objects of a user's own, in the style of gymnax and of Brax."""
 
+import collections
+
+import gymnax
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -149,3 +152,27 @@ def test_a_robots_model_is_drawn_for_each_episode(name, settings, mass, key):
     factors = states[f"model.{mass}"][:, -2:] / usual[-2:]
     assert 0.5 <= factors.min() < factors.max() <= 2
     assert len(np.unique(factors)) == 32
+
+
+def test_an_objects_derived_settings_follow_those_that_they_derive_from():
+    own, params = gymnax.make("CartPole-v1")
+    assert jaxrl.from_gymnax(own, params, masscart=5.0).params.total_mass == 5.1
+    assert jaxrl.from_gymnax(own, params.replace(total_mass=9.0)).params.total_mass == 9
+
+
+def test_a_limit_called_max_steps_truncates_too(key):
+    class Counter:
+        default_params = collections.namedtuple("Params", "max_steps")(2)
+
+        def action_space(self, params):
+            return their_spaces.Discrete(2)
+
+        def reset(self, key, params):
+            return jnp.zeros(1), jnp.int32(0)
+
+        def step(self, key, state, action, params):
+            return jnp.zeros(1), state + 1, 0.0, state + 1 >= params.max_steps, {}
+
+    env = jaxrl.from_gymnax(Counter(), max_steps=1)
+    step = env.step(key, env.reset(key)[0], 0)[1]
+    assert (step.terminated, step.truncated) == (False, True)

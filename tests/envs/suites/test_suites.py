@@ -157,6 +157,28 @@ def test_a_game_is_evaluated_against_a_random_player_unless_it_says_otherwise(ke
     assert set(alone.lengths.tolist()) == {7}
 
 
+def test_a_random_opponent_is_left_one_legal_move(key):
+    env = jaxrl.make("pgx/tic_tac_toe", opponents="random")
+    seen = jax.jit(jax.vmap(env.reset))(jax.random.split(key, 32))[1]["players"]
+    assert (seen["action_mask"][:, 1].sum(1) == 1).all()
+    assert len(set(seen["action_mask"][:, 1].argmax(1).tolist())) > 4
+    assert seen["action_mask"][:, 0][seen["to_move"][:, 0]].all()
+
+
+@slow
+def test_search_and_rescue_pays_less_as_its_limit_comes_nearer():
+    env = jaxrl.make("jumanji/SearchAndRescue-v0")
+    found = jnp.ones((1, 1), bool)
+    close(env.source.env._reward_fn(found, env.max_steps // 2, env.source.env.time_limit), [0.5])
+
+
+@slow
+def test_other_masses_change_the_subtree_masses_that_speed_sensors_divide_by():
+    env = jaxrl.make("playground/CheetahRun", mass_scale=2.0)
+    usual = env.usual_model
+    close(env.with_physics(usual).body_subtreemass, 2 * usual.body_subtreemass, 1e-4)
+
+
 def test_a_mask_over_several_dimensions_makes_one_choice():
     env = jaxrl.make("jumanji/Tetris-v0")
     assert env.action_space == spaces.Discrete(40)
@@ -178,6 +200,7 @@ def test_an_env_is_made_again_from_its_description():
         ("jumanji/Snake-v1", {"viewer": object()}, "from_jumanji"),
         ("pgx/tic_tac_toe", {"opponents": "randm"}, "Did you mean 'random'"),
         ("pgx/2048", {"opponents": "random"}, "Unknown .* 'opponents'"),
+        pytest.param("jaxmarl/MPE_simple_v3", {"max_steps": 50}, "after 26 steps", marks=slow),
         ("jumanj/Snake-v1", {}, "Unknown env"),
     ],
 )
