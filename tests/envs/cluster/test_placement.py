@@ -85,7 +85,7 @@ def test_any_actions_exceed_no_resource_and_drop_only_what_fits_nowhere(key):
         assert np.all(fits[taken.any(0)])
         asked = [cpu, memory, *[units] * gpus] if fits.any() else []
         assert taken[taken > 0].tolist() == asked
-    close(rewards.sum(), 100 * last.units[1:] @ [0.8, 0.2] / env.capacity, 1e-2)
+    close(rewards.sum(), 100 * last.units[1:] @ [0.96, 0.04] / env.capacity, 1e-2)
 
 
 @pytest.mark.slow

@@ -200,7 +200,7 @@ def pod_placement(
     *,
     load_percent: Percent = 130,
     in_order: bool = False,
-    early_weight: Fraction = 0.2,
+    early_weight: Fraction = 0.04,
     files_checksum: str | None = None,
 ) -> Placement:
     """The env `cluster/placement`: pods that share GPUs are placed on nodes (Weng et al. 2023).

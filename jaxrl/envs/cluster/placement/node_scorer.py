@@ -17,19 +17,19 @@ from jaxrl.errors import UsageError
 
 # Each feature's first weight, and what a step of 1 in its parameter adds to that.
 FEATURES = {
-    "fragmentation": (0.5, 0.5),
+    "fragmentation": (0.65, 0.5),
     "short_of_half_the_cpu": (0.0, 1.0),
     "short_of_most_cpu": (1.0, 1.0),
     "short_of_cpu": (1.0, 1.0),
-    "short_of_ample_cpu": (0.0, 0.5),
+    "short_of_ample_cpu": (0.3, 0.5),
     "short_of_memory": (0.0, 0.5),
-    "wanted_model": (-0.5, 1.0),
+    "wanted_model": (-0.25, 1.0),
     "unfillable": (0.0, 1.0),
-    "shared_gpus": (0.0, 0.1),
+    "shared_gpus": (0.05, 0.1),
     "squared_shares": (0.0, 0.2),
-    "squared_gpus": (0.0, 0.02),
+    "squared_gpus": (-0.008, 0.02),
     "squared_cpu": (0.0, 0.02),
-    "empty": (0.0, 0.1),
+    "empty": (-0.03, 0.1),
 }
 _CPU_MARGINS = 0.5, 0.75, 1.1, 1.5  # of the mean request for each GPU
 

@@ -6,12 +6,12 @@ cluster/deeprm:
   normalize_obs: true
   anneal_to: 0.1
 cluster/placement:
-  steps: 8000000
+  steps: 6000000
   agent: node_scorer
   hidden: []
   num_envs: 16
   population: 16
-  sigma: 0.2
-  learning_rate: 0.05
+  sigma: 0.25
+  learning_rate: 0.12
   anneal_to: 0.2
-  eval_episodes: 8
+  eval_episodes: 4
