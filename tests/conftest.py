@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import socket
@@ -27,6 +28,7 @@ os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
 # For `make test`: XLA's older code generator compiles a third sooner. jaxlib 0.11 refuses the flag.
 if os.getenv("JAX_DISABLE_MOST_OPTIMIZATIONS") and version("jaxlib").startswith("0.10."):
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+gc.set_threshold(100_000)  # tracing makes many objects and little garbage
 
 
 @pytest.fixture(scope="session")
