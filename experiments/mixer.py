@@ -40,6 +40,7 @@ PPO = {
     "entropy_weight": 0.01,
     "reward_scale": 0.3,
 }
+SMOOTH = {"transform": "smoothness", "transform.weight": 0.03}
 ES = {"num_envs": 512, "population": 16, "learning_rate": 0.1, "sigma": 0.1, "anneal_to": 0.1}
 
 
@@ -158,6 +159,7 @@ def designs(seed: int, share: float) -> dict[str, Any]:
             tg.programmed("led", Led(), TEACHER, tune=("on_t", "on_c", "lead"), **tuning)
         ),
         "One skill": lambda: design(tg.learned("track", TEACHER, **ppo(4_000_000))),
+        "One smooth skill": lambda: design(tg.learned("track", TEACHER, **ppo(4_000_000) | SMOOTH)),
         "Strategy, programmed": lambda: design(
             *specialists(), tg.selector("phase", phases, rule=by_phase)
         ),
@@ -177,12 +179,16 @@ def designs(seed: int, share: float) -> dict[str, Any]:
 
 def measure(policy: jaxrl.Policy, episodes: int) -> dict[str, float]:
     """On episodes that no training or tuning has seen. An RMS covers all their steps."""
-    figures = jaxrl.evaluate(PLANT, policy, jax.random.key(2024), episodes).figures
+    steps = jaxrl.record(PLANT, policy, jax.random.key(2024), episodes)
+    figures = {name: x[-1] for name, x in steps.info.items()}
+    moves = np.clip(steps.action[..., 0], PLANT.action_space.low, PLANT.action_space.high)
     return {
         "rms": float(np.sqrt(np.square(figures["rms_c"]).mean())),
         "rms_t": float(np.sqrt(np.square(figures["rms_t"]).mean())),
         "yield": float(figures["yield"].mean()),
         "runaway_rate": float(figures["runaway"].mean()),
+        "travel": float(np.abs(np.diff(moves, axis=0)).sum(0).mean()),
+        "coolant_travel": float(np.abs(moves).sum(0).mean()),
     }
 
 

@@ -8,7 +8,7 @@ import sys
 import typer
 
 import jaxrl
-from jaxrl.cli import inspecting, language, placing, scheduling, training
+from jaxrl.cli import exporting, inspecting, language, placing, scheduling, simulators, training
 from jaxrl.errors import SimulatorError, UsageError
 
 _OBJECTS_PER_COLLECTION = 100_000
@@ -24,6 +24,7 @@ Examples:
   jaxrl tune jobs.txt --cluster slurm.conf
   jaxrl place nodes.csv pods.csv --policy fgd,best_fit
   jaxrl serve runs/llm --port 8010
+  jaxrl serve-env gymnasium/CartPole-v1 --port 8020
   jaxrl chat runs/llm
   jaxrl explore runs/llm
   jaxrl plot runs/s
@@ -52,11 +53,12 @@ app.command("schedule")(scheduling.schedule)
 app.command("tune")(scheduling.tune)
 app.command("place")(placing.place)
 app.command("serve")(language.serve)
+app.command("serve-env")(simulators.serve_env)
 app.command("chat")(language.chat)
 app.command("explore")(language.explore)
 app.command("plot")(inspecting.plot)
 app.command("render")(inspecting.render)
-app.command("export")(inspecting.export)
+app.command("export")(exporting.export)
 app.command("list")(inspecting.list_names)
 
 

@@ -17,6 +17,7 @@ from jaxrl.cli.common import (
     show_interval,
     working,
 )
+from jaxrl.cli.reports import print_control, print_missed_limits, show_scenarios
 
 Best = Annotated[bool, typer.Option("--best", help="Use the best weights, not the last.")]
 Member = Annotated[int | None, typer.Option(help="A sweep's member; the best by default.")]
@@ -25,7 +26,7 @@ Sample = Annotated[bool, typer.Option("--sample", help="Sample actions, not gree
 Episodes = Annotated[int, typer.Option(min=1, max=1_000_000)]
 
 
-def _saved(folder: Path, member: int | None, best: bool, overrides: list[str] | None) -> Any:
+def saved_at(folder: Path, member: int | None, best: bool, overrides: list[str] | None) -> Any:
     """A folder's kind of run, and the policy that is meant."""
     from jaxrl.runs.kinds.kind import Saved
     from jaxrl.runs.kinds.registry import kind_at
@@ -51,7 +52,7 @@ def evaluate(
     with working():
         from jaxrl.runs.engine.scoring import report
 
-        kind, saved = _saved(folder, member, best, overrides)
+        kind, saved = saved_at(folder, member, best, overrides)
         result = report(kind.evaluate(saved, seed, episodes, not sample))
     if json:
         print_json(result)
@@ -69,7 +70,7 @@ def assess(
     best: Best = False,
     json: Json = False,
 ) -> None:
-    """Run a trained design in each scenario: statistics by sensor, and traces with their plot.
+    """Run a trained design in each scenario: control metrics, statistics by sensor, and traces.
 
     \b
     jaxrl assess runs/plant --skill warm_up env.noise=0.05
@@ -77,15 +78,19 @@ def assess(
     with working():
         options: Any = {"episodes": episodes, "seed": seed, "skill": skill, "best": best}
         result = runs.assess(folder, **parse(overrides) | options | {"out": out})
-    if json:
-        print_json(result)
-        return
+        from jaxrl.runs.findings import assessed_limits
+
     rows = [
         [scenario, sensor, *statistics.values()]
         for scenario, summary in result.items()
         for sensor, statistics in summary["sensors"].items()
     ]
-    print_table(["scenario", "sensor", "mean", "median", "std", "min", "max"], rows)
+    if json:
+        print_json(result)
+    else:
+        print_table(["scenario", "sensor", "mean", "median", "std", "min", "max"], rows)
+        print_control(result)
+    print_missed_limits({"limits": assessed_limits(result)}, json)
 
 
 def compare(
@@ -117,6 +122,7 @@ def compare(
             is_first = name == names[0]
             rows.append([figure, name, *shown, "", ""] if is_first else ["", name, *shown, *paired])
     print_table(["", "", "mean", "95% interval", f"minus {names[0]}", "95% interval"], rows)
+    print(f"\n{episodes:,} episodes. Scenarios: {show_scenarios(result['scenarios'])}.")
 
 
 def _names_and_settings(entries: list[str]) -> tuple[list[str], list[str]]:
@@ -198,37 +204,14 @@ def render(
     with working():
         from jaxrl.runs.analysis import rendering
 
-        kind, saved = _saved(folder, member, best, overrides)
+        kind, saved = saved_at(folder, member, best, overrides)
         _, env, policy = kind.open(saved)
-        out = out or _inside(folder, member) / f"episode{rendering.suffix(env)}"
+        out = out or inside(folder, member) / f"episode{rendering.suffix(env)}"
         rendering.render(env, policy, out, seed=seed, steps=steps, fps=fps)
     print(out)
 
 
-def export(
-    folder: Path,
-    overrides: Overrides = None,
-    out: Annotated[Path | None, typer.Option(help="A folder; by default export/ there.")] = None,
-    format: Annotated[
-        list[str] | None, typer.Option(help="Only stablehlo or onnx; or only model or adapter.")
-    ] = None,
-    best: Best = False,
-    member: Member = None,
-) -> None:
-    """Write a run's greedy policy, with its normaliser and memory, as StableHLO and ONNX.
-
-    A language model is written as Hugging Face weights and, if it has one, as a PEFT adapter.
-
-    \b
-    jaxrl export runs/a --best --format onnx
-    """
-    with working():
-        kind, saved = _saved(folder, member, best, overrides)
-        paths = kind.export(saved, out or _inside(folder, member) / "export", format)
-    print(*paths, sep="\n")
-
-
-def _inside(folder: Path, member: int | None) -> Path:
+def inside(folder: Path, member: int | None) -> Path:
     return folder if member is None else folder / str(member)
 
 

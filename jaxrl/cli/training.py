@@ -10,9 +10,9 @@ from typing import Annotated, Any
 import typer
 
 from jaxrl import runs
-from jaxrl.cli.common import Json, parse, print_json, print_table, working
+from jaxrl.cli.common import Json, parse, print_json, working
 from jaxrl.cli.joining import join
-from jaxrl.cli.reports import print_benchmark, print_ranking
+from jaxrl.cli.reports import print_benchmark, print_missed_limits, print_ranking, print_run
 from jaxrl.errors import UsageError
 
 _IN_PLACE_OF = {
@@ -119,9 +119,9 @@ def train(
     if json and _is_first_process():
         print_json({"folder": str(folder)} | summary)
     elif _is_first_process():
-        names = "steps", "eval_return", "compile_seconds", "train_seconds", "device"
-        shown = {"folder": folder} | {name: summary[name] for name in names}
-        print_table(["", ""], [*shown.items(), *summary["eval_figures"].items()])
+        print_run(folder, summary)
+    if _is_first_process():
+        print_missed_limits(summary, json)
     if summary["diverged_at"]:
         raise typer.Exit(1)
 
@@ -168,5 +168,7 @@ def sweep(
         print_json({"folder": str(folder)} | summary)
     elif _is_first_process():
         (print_ranking if "ranking" in summary else print_benchmark)(folder, summary)
+    if _is_first_process():
+        print_missed_limits(summary, json)
     if "members" in summary and all(member["diverged_at"] for member in summary["members"]):
         raise typer.Exit(1)

@@ -1,6 +1,6 @@
 """What every collector hands to a learner."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -75,3 +75,12 @@ class Trajectory(NamedTuple):
         figures["truncated"] = ~self.terminated
         counts = {"episodes": done.astype(jnp.int32), "live_steps": self.live.astype(jnp.int32)}
         return sums({name: Mean.summands(x, done) for name, x in figures.items()} | counts)
+
+
+def cut_at_restarts(first: Any, terminated: Any, truncated: Any) -> Any:
+    """`[T, B]` `truncated`, also where an episode gave way to the next without having ended.
+
+    An outside simulator's does when it is lost, or when a run resumes. NumPy arrays stay NumPy's.
+    """
+    xp = first.__array_namespace__()
+    return truncated | (xp.concat([first[1:], xp.zeros_like(first[:1])]) & ~terminated)

@@ -3,7 +3,8 @@
 from jaxrl.envs import cluster
 from jaxrl.envs.interop import to_gymnasium, to_gymnax
 from jaxrl.envs.mixer import Mixer
-from jaxrl.envs.registry import env_names, from_gymnasium, make
+from jaxrl.envs.registry import env_names, make
+from jaxrl.envs.simulators.building import from_fmu, from_gymnasium
 from jaxrl.envs.suites.brax import from_brax
 from jaxrl.envs.suites.gymnax_objects import from_gymnax
 from jaxrl.envs.suites.jaxmarl import from_jaxmarl
@@ -23,6 +24,7 @@ __all__ = [
     "env_names",
     "frame_stack",
     "from_brax",
+    "from_fmu",
     "from_gymnasium",
     "from_gymnax",
     "from_jaxmarl",

@@ -56,6 +56,8 @@ class Mixer(Env):
     substeps: Count = 20
 
     sensor_names = ("T", "Tc", "C", "C_ref", "T_ref")
+    units = dict.fromkeys(("T", "Tc", "T_ref", "action"), "K")
+    units |= dict.fromkeys(("C", "C_ref"), "kmol/m³")
     observation_space = Box(np.array([200, 200, 0, 0, 200]), np.array([500, 500, 12, 12, 500]))
     action_space = Box(-_LARGEST_MOVE, _LARGEST_MOVE, (1,))
 

@@ -1,25 +1,26 @@
 """From a name to an env. Each suite is imported on first use."""
 
 import functools
-import importlib
 import inspect
-import sys
 from collections.abc import Callable
 from typing import Any, get_origin
 
 from jaxrl.core import Env
-from jaxrl.core.settings import Count, Positive, checked, coerce_arguments
+from jaxrl.core.settings import coerce_arguments
 from jaxrl.core.struct import field_annotations
 from jaxrl.envs import cluster
 from jaxrl.envs.cluster.machines.env import Cluster
 from jaxrl.envs.cluster.machines.models import ORIGINAL_IDS
 from jaxrl.envs.cluster.placement.env import Placement
 from jaxrl.envs.cluster.traces.env import IN_MEMORY
+from jaxrl.envs.importing import import_object
 from jaxrl.envs.mixer import Mixer
+from jaxrl.envs.simulators.building import from_fmu, from_gymnasium, from_urls, is_fmu, is_url
+from jaxrl.envs.simulators.description import stand_in
 from jaxrl.envs.suites import brax, gymnax, named
 from jaxrl.envs.suites.adapter import SuiteEnv
 from jaxrl.envs.suites.physics import stored_settings
-from jaxrl.errors import UsageError, import_extra, unknown_name
+from jaxrl.errors import UsageError, unknown_name
 
 CLUSTERS: dict[str, Callable[..., Env]] = {
     "cluster/deeprm": cluster.DeepRM,
@@ -63,6 +64,8 @@ def caution(env: Env) -> str | None:
     """Why training on an env would teach nothing, if that is known."""
     if isinstance(env, Cluster) and env.reward == "placement":
         return "Every finished episode earns the same placement reward. Try env.reward=slowdown."
+    if getattr(getattr(env, "wiring", None), "reward", True) is None:
+        return "This FMU pays no reward. Name a variable as env.reward, or give it a teacher."
     return None
 
 
@@ -82,17 +85,27 @@ def is_of_an_extra(name: str) -> bool:
     return "/" in name and name.partition("/")[0] in ("gymnasium", *named.SUITES)
 
 
+def names_a_factory(name: str) -> bool:
+    """Whether an env's name is `my.module:factory`."""
+    return ":" in name and not (name.startswith("gymnasium/") or is_url(name) or is_fmu(name))
+
+
 def make(name: str, /, **settings: Any) -> Env:
     """Build an env.
 
     Args:
         name: a gymnax id such as `CartPole-v1`, `brax/<name>`, `cluster/<name>`, `mixer`,
-            `my.module:factory`, which is imported and called, or `<suite>/<id>` for `gymnasium`,
-            `playground`, `jumanji`, `craftax`, `pgx`, `navix` or `jaxmarl`.
+            `my.module:factory`, which is imported and called, `<suite>/<id>` for `gymnasium`,
+            `playground`, `jumanji`, `craftax`, `pgx`, `navix` or `jaxmarl`, the path of an FMU,
+            or a remote simulator's URL. Several URLs joined by commas are replicas.
         **settings: the env's own, such as `gravity=5`. Floats may be traced.
     """
     if name in _OURS:
         return _OURS[name](**settings)
+    if is_url(name):
+        return from_urls(name, **settings)
+    if is_fmu(name):
+        return from_fmu(name, **settings)
     if name.startswith("gymnasium/"):
         return from_gymnasium(name.removeprefix("gymnasium/"), **settings)
     if is_of_an_extra(name):
@@ -104,58 +117,6 @@ def make(name: str, /, **settings: Any) -> Env:
     if name in gymnax.names():
         return gymnax.make(name, **settings)
     raise unknown_name("env", name, [*env_names(), *(f"{suite}/<id>" for suite in named.SUITES)])
-
-
-@checked()
-def from_gymnasium(
-    source: str | Callable[..., Any],
-    /,
-    *,
-    subprocesses: bool = False,
-    max_steps: Count | None = None,
-    figures: tuple[str, ...] | None = None,
-    eval_copies: Count = 8,
-    action_masks: bool = True,
-    subprocess_timeout: Positive | None = 600.0,
-    **settings: Any,
-) -> Env:
-    """A Gymnasium env as an outside simulator, which runs on the host.
-
-    One copy is made and reset here, to learn its spaces.
-
-    Args:
-        source: an id, `module:id` if that module registers it, or a function that gives an env.
-        subprocesses: give each copy a process of its own.
-        max_steps: truncate episodes here, rather than at the registered limit.
-        figures: the scalars in `info` to log; 0 where a step lacks one. By default, those that one
-            random step shows.
-        eval_copies: how many copies an evaluation opens.
-        action_masks: read the legal actions from the env's method of this name, if it has one.
-        subprocess_timeout: the seconds that a copy in a subprocess may take to answer.
-        **settings: for the env's constructor.
-    """
-    gymnasium = import_extra("gymnasium", "gymnasium")
-    from jaxrl.envs import gymnasium_adapter
-
-    if isinstance(source, str):
-        module, _, name = source.rpartition(":")
-        if module:
-            _import_module(module, source)
-        factory = gymnasium_adapter.by_id(name, settings, max_steps)
-    else:
-        factory = functools.partial(source, **settings)
-    try:
-        first = factory()
-    except (TypeError, ImportError, gymnasium.error.Error) as error:
-        raise UsageError(f"Cannot make the Gymnasium env: {error}") from error
-    options = {"subprocesses": subprocesses, "subprocess_timeout": subprocess_timeout}
-    return gymnasium_adapter.adapt(
-        factory, first, max_steps, figures, action_masks, eval_copies=eval_copies, **options
-    )
-
-
-def reads_mask_method(env: Env) -> bool:
-    return getattr(env, "masks_from", None) == "action_masks"
 
 
 def describe(env: Env) -> tuple[str, dict[str, Any]] | None:
@@ -195,31 +156,9 @@ def factory_defaults(path: str) -> dict[str, Any]:
     }
 
 
-def import_object(path: str) -> Any:
-    """The object that `my.module:name` stands for."""
-    module_name, _, attribute = path.partition(":")
-    if not all(part.isidentifier() for part in [*module_name.split("."), attribute]):
-        raise UsageError(f"{path!r} must have the form my.module:factory, with dots for folders.")
-    module = _import_module(module_name, path)
-    if not hasattr(module, attribute):
-        public = [name for name in vars(module) if not name.startswith("_")]
-        raise unknown_name(f"name in {module_name}", attribute, public)
-    return getattr(module, attribute)
-
-
-def _import_module(name: str, path: str) -> Any:
-    # A stored config names what it imports, so it must not reach the likes of os:system.
-    if name.split(".")[0] in sys.stdlib_module_names:
-        raise UsageError(f"{path!r} is in Python's standard library. Name a module of your own.")
-    try:
-        return importlib.import_module(name)
-    except ModuleNotFoundError as error:
-        raise UsageError(
-            f"Cannot import {path!r}: {error}. Install it, or put its folder on PYTHONPATH."
-        ) from error
-
-
 def _from_factory(path: str, settings: dict[str, Any]) -> Env:
+    if (stored := stand_in()) and stored.made_from == path:
+        return stored
     factory = import_object(path)
     if not callable(factory):
         raise UsageError(
@@ -240,4 +179,4 @@ def _from_factory(path: str, settings: dict[str, Any]) -> Env:
         )
     env.close()
     options = {name: settings[name] for name in settings.keys() - own.keys()}
-    return from_gymnasium(functools.partial(factory, **own), **options)
+    return from_gymnasium(functools.partial(factory, **own), **options).replace(made_from=path)

@@ -46,6 +46,7 @@ from .policy.losses import (
     skip_stale_negatives as skip_stale_negatives,
     value_loss as value_loss,
 )
+from .policy.smoothness import smoothness as smoothness
 from .policy.supervised import (
     expert_episodes as expert_episodes,
     imitation_loss as imitation_loss,

@@ -7,6 +7,7 @@ from .cluster.scheduling import schedule as schedule
 from .cluster.tuning import tune as tune
 from .engine.session import Interrupted as Interrupted
 from .exporting.graphs import export as export
+from .exporting.guard import Guard as Guard
 from .kinds.teaching.kind import assess as assess
 from .kinds.teaching.plots import plot_assessment as plot_assessment
 from .loading import load as load

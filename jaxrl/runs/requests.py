@@ -4,7 +4,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from jaxrl.envs.registry import env_names, import_object
+from jaxrl.envs.importing import import_object
+from jaxrl.envs.registry import env_names
+from jaxrl.envs.simulators.building import is_url
 from jaxrl.errors import UsageError
 from jaxrl.runs.config.fingerprint import is_placeholder
 from jaxrl.runs.config.naming import LEARNERS, env_defaults, names_code
@@ -53,8 +55,10 @@ def gather(source: Any, env: Any, overrides: Config) -> list[Config]:
 
 def _listed(given: Any) -> Any:
     """A benchmark's learners or envs as a list; any other argument as it is."""
-    if isinstance(given, str) and "," in given and not Path(given).exists():
+    if isinstance(given, str) and "," in given and not (is_url(given) or Path(given).exists()):
         return [name.strip() for name in given.split(",")]
+    if isinstance(given, list | tuple) and given and all(map(is_url, given)):
+        return ",".join(given)  # replicas of one env
     return list(given) if isinstance(given, tuple) else given
 
 

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jaxrl.core import Env
+from jaxrl.errors import logger
+from jaxrl.runs import findings
 from jaxrl.runs.config.settings import Config
 from jaxrl.runs.engine.layout import Layout, count_devices
 from jaxrl.runs.engine.loop import Loop
@@ -42,7 +44,10 @@ def run(
         **settings: the learner's, and a run's own such as `seed`; see docs/runs.md.
     """
     out = home(learner, out)
-    return train(gather(learner, env, settings), out, callbacks, progress)
+    result = train(gather(learner, env, settings), out, callbacks, progress)
+    if missed := findings.missed_limits(result.summary):
+        logger.warning("%s", missed)
+    return result
 
 
 def train(
@@ -66,7 +71,10 @@ def train(
         ) as session:
             loop = Loop(program, program.members, checkpoints, session)
             (result,) = loop.run(weights)
+            learner, policy = program.learner, program.policy(actor_variables(loop.progress))
+            result |= findings.scenarios(learner.env) | findings.tuned(policy)
+            result |= findings.limits(learner.objective, result, path)
             summary = write_summary(
                 path, {**result, **program.summary, **loop.seconds}, layout.devices
             )
-    return Run(path, summary, program.policy(actor_variables(loop.progress)))
+    return Run(path, summary, policy)

@@ -1,6 +1,7 @@
 """What a design does in each scenario, step by step and sensor by sensor."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -11,11 +12,14 @@ from jax import Array
 
 from jaxrl.agents import stateless
 from jaxrl.core import Named, PyTree
+from jaxrl.core.labels import Labels, labels_of
 from jaxrl.core.settings import Count, coerce
 from jaxrl.core.spaces import Discrete
 from jaxrl.core.stepping import simulator
 from jaxrl.core.stepping.evaluation import record
+from jaxrl.teaching import control_metrics
 from jaxrl.teaching.design import Design, Trained
+from jaxrl.teaching.references import NONE, references
 from jaxrl.teaching.roles import space_like
 from jaxrl.teaching.scenarios import Scenario, listed, with_scenarios
 from jaxrl.teaching.sensors import BUILT_IN
@@ -30,6 +34,11 @@ class Trace(NamedTuple):
     """One scenario's episodes, as `[steps, episodes]` arrays. Sensors are read after each step.
 
     The entries of a vector have a name each, as in `x[0]`. One of over 32 is shown by its mean.
+
+    Attributes:
+        start: `[episodes]` the sensors before the first step.
+        set_points: `[steps, episodes, 3]` a target and its settled range, NaN where unstated.
+        forbidden: `[steps, episodes, ranges, 2]` what a sensor must keep out of.
     """
 
     live: np.ndarray
@@ -39,6 +48,11 @@ class Trace(NamedTuple):
     member_rewards: dict[str, np.ndarray]
     skill: np.ndarray  # the number of the skill whose action reached the env
     figures: dict[str, np.ndarray]  # with `success` and `failure`
+    start: Mapping[str, np.ndarray] = {}
+    set_points: Mapping[str, np.ndarray] = {}
+    forbidden: Mapping[str, np.ndarray] = {}
+    units: Mapping[str, str] = {}
+    sample_time: float | None = None
 
 
 class Assessment(NamedTuple):
@@ -48,7 +62,7 @@ class Assessment(NamedTuple):
     traces: dict[str, Trace]
 
     def summary(self) -> dict[str, Any]:
-        """By scenario: the return, the figures, each skill's share and the sensors' statistics."""
+        """By scenario: the return, figures, skills' shares, statistics and control metrics."""
         return {name: self._summary(trace) for name, trace in self.traces.items()}
 
     def _summary(self, trace: Trace) -> dict[str, Any]:
@@ -66,22 +80,55 @@ class Assessment(NamedTuple):
                 name: {kind: float(of(np.float64(x[live]))) for kind, of in statistics.items()}
                 for name, x in (trace.sensors | trace.action).items()
             },
+        } | self._control(trace)
+
+    def _control(self, trace: Trace) -> dict[str, Any]:
+        def tracking(name: str) -> Any:
+            readings = np.concatenate([trace.start[name][None], trace.sensors[name]])
+            own = trace.set_points[name], trace.live, trace.sample_time or 1
+            return control_metrics.tracking(readings, *own)
+
+        return {
+            "tracking": {name: x for name in trace.set_points if (x := tracking(name))},
+            "travel": {n: control_metrics.travel(x, trace.live) for n, x in trace.action.items()},
+            "violations": {
+                name: control_metrics.violations(trace.sensors[name], x, trace.live)
+                for name, x in trace.forbidden.items()
+            },
+            "time_unit": trace.units.get("time", "") if trace.sample_time else "steps",
         }
 
 
 class _Watched(Taught):
     """The whole skill acts by itself, and what it senses and does is the observation."""
 
+    references: Any = None
+
     def observe(self, looked: Named, acted: Named) -> PyTree:
+        stated = self.references(looked["sensed"], acted["skill"])
         sensors = {name: x for name, x in looked["sensed"].items() if name not in BUILT_IN}
+        sensors |= stated.sensors
         shown = {
             "sensors": sensors,
             "action": {"action": acted["action"]},
             "shares": looked["shares"],
         }
         return {kind: dict(_scalars(tree)) for kind, tree in shown.items()} | {
-            "skill": acted["skill"]
+            "skill": acted["skill"],
+            "set_points": _by_entry(stated.set_points, sensors),
+            "forbidden": _by_entry(stated.forbidden, sensors),
         }
+
+
+def _by_entry(stated: Named, sensors: Named) -> Named:
+    """Under the names that `_scalars` gives the sensors' entries, as far as it gives them any."""
+    found: Named = {}
+    for name in [
+        name for name in stated if name in sensors and sensors[name].size <= _MOST_ENTRIES
+    ]:
+        rows = stated[name].reshape(sensors[name].size, *stated[name].shape[sensors[name].ndim :])
+        found |= dict(zip(dict(_scalars({name: sensors[name]})), rows, strict=True))
+    return found
 
 
 def _scalars(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Array]]:
@@ -118,7 +165,8 @@ def assess(
     """
     chosen, episodes = design[skill] if skill else design.top, coerce("episodes", episodes, Count)
     env = design.taught(_Watched, chosen.name, design.judged(chosen.name, trained))
-    env = dataclasses.replace(env, decision_space=Discrete(1))
+    stated, labels = functools.partial(references, design, chosen), labels_of(design.env)
+    env = dataclasses.replace(env, decision_space=Discrete(1), references=stated)
     example = jax.eval_shape(simulator.without_simulator(env).reset, key)[1]
     env, traces = dataclasses.replace(env, seen_space=space_like(example)), {}
     given = design.scenarios_of(chosen.name, chosen.scenarios if scenarios is None else scenarios)
@@ -128,5 +176,17 @@ def assess(
         rows = jax.device_get(record(own, stateless(_idle), key, episodes, steps=length))
         seen, figures = rows.next_obs, {n: x for n, x in rows.info.items() if n != "scenario"}
         shown = seen["sensors"], seen["action"], rows.reward, seen["shares"], seen["skill"]
-        traces[scenario.name] = Trace(rows.live, *shown, figures)
+        start = {name: x[0] for name, x in rows.obs["sensors"].items()}
+        set_points = {n: np.where(x == NONE, np.nan, x) for n, x in seen["set_points"].items()}
+        trace = Trace(rows.live, *shown, figures, start, set_points, seen["forbidden"])
+        traces[scenario.name] = trace._replace(units=_units(labels), sample_time=labels.sample_time)
     return Assessment(tuple(each.name for each in design.skills), traces)
+
+
+def _units(labels: Labels) -> dict[str, str]:
+    """With the actions' under the names that a trace gives them."""
+    units, count = dict(labels.units), len(labels.action_names)
+    numbered = [f"action[{index}]" for index in range(count)] if count > 1 else ["action"] * count
+    return units | {
+        n: units[x] for n, x in zip(numbered, labels.action_names, strict=True) if x in units
+    }

@@ -37,12 +37,18 @@ class Design:
             the whole observation as `obs`.
         perceptors: run in order, each adding sensors. One is a function from the sensors to a dict,
             or an agent or a trained policy that observes them.
+        set_points: by sensor, a number or another sensor that an assessment measures it against,
+            where no goal or PID says so.
+        limits: by sensor, `(low, high)` that an assessment checks, with None for no bound. Neither
+            changes the training.
     """
 
     env: Env
     skills: Sequence[Skill]
     sensors: Sequence[Sensor] = ()
     perceptors: Sequence[Perceptor] = ()
+    set_points: Mapping[str, float | str] = dataclasses.field(default_factory=dict, kw_only=True)
+    limits: Mapping[str, Any] = dataclasses.field(default_factory=dict, kw_only=True)
 
     def __post_init__(self) -> None:
         declared = coerce("sensors", self.sensors, tuple[Sensor, ...])
@@ -54,11 +60,22 @@ class Design:
         )
         with _blaming("a sensor or perceptor", [sensor.name for sensor in self.sensors]):
             names = list(self._readings)
+        self._check_references(names)
         stand_ins: dict[str, Policy] = {}
         for skill in self.skills:
             with _blaming(f"the skill {skill.name!r}", names):
                 stand_ins |= {} if skill.settings is None else {skill.name: self._stand_in(skill)}
                 self._try_out(skill, stand_ins)
+
+    def _check_references(self, sensors: list[str]) -> None:
+        targets = [x for x in self.set_points.values() if isinstance(x, str)]
+        for name in {*self.set_points, *targets, *self.limits} - set(sensors):
+            raise unknown_name("sensor", name, sensors)
+        for name, given in self.limits.items():
+            ends = coerce(f"The limits of {name!r}", given, tuple[float | None, ...])
+            stated = [x for x in ends if x is not None]
+            if len(ends) != 2 or not stated or stated != sorted(stated):
+                raise UsageError(f"The limits of {name!r} must be (low, high), not {given!r}.")
 
     @property
     def top(self) -> Skill:
@@ -189,6 +206,10 @@ class Design:
 
     def _sensors_of(self, name: str) -> Named:
         return self._readings | self._set_points(name)
+
+    def planned_for(self, name: str) -> set[str]:
+        """The sensors that planners write for a skill."""
+        return {planner.name for planner in self._planners_above(name)}
 
     def _planners_above(self, name: str) -> list[Skill]:
         below, planners = {name}, []

@@ -81,11 +81,13 @@ class Mixed(Wrapper):
         draws: for each scenario, all the traced settings that any of them names.
         statics: the distinct sets of static settings. A step pays for each, so most have one.
         static_of: which of those each scenario has.
+        scenario_names: those that an evaluation draws from.
     """
 
     draws: tuple[dict[str, Draw], ...]
     statics: tuple[tuple[tuple[str, Any], ...], ...]
     static_of: tuple[int, ...]
+    scenario_names: tuple[str, ...]
     chances: Array
 
     @property
@@ -178,10 +180,11 @@ def with_scenarios(env: Env, scenarios: Scenario | Sequence[Scenario] | Lessons)
     statics = tuple(dict.fromkeys(static))
     fields: tuple[Any, Any, Any]
     fields = tuple(named | own for own in draws), statics, tuple(map(statics.index, static))
+    names = tuple(scenario.name for scenario in each)
     if not isinstance(scenarios, Lessons):
-        return _tried_out(Mixed(env, *fields, jnp.full(len(each), 1 / len(each))))
+        return _tried_out(Mixed(env, *fields, names, jnp.full(len(each), 1 / len(each))))
     plan = {name: x for name, x in vars(scenarios).items() if name != "scenarios"}
-    return _tried_out(Ordered(env, *fields, jnp.eye(len(each))[-1], **plan))
+    return _tried_out(Ordered(env, *fields, names[-1:], jnp.eye(len(each))[-1], **plan))
 
 
 def _sorted_out(env: Env, scenario: Scenario) -> tuple[dict[str, Draw], tuple[Any, ...]]:

@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxrl.agents import chain, frozen, stateless
 from jaxrl.core import Agent, Env, Named, Policy, PyTree, Tree, Variables, trees
+from jaxrl.core.labels import labels_of
 from jaxrl.core.settings import coerce
 from jaxrl.core.spaces import Dict
 from jaxrl.errors import UsageError, unknown_name
@@ -71,14 +72,12 @@ def whole(obs: PyTree) -> PyTree:
 
 def located(env: Env, declared: Sequence[Sensor]) -> tuple[Sensor, ...]:
     """The declared sensors, each with its place, or else the env's own."""
-    space, inner = env.observation_space, env
-    while not hasattr(inner, "sensor_names") and isinstance(getattr(inner, "env", None), Env):
-        inner = inner.env  # type: ignore[attr-defined]
+    space, names = env.observation_space, labels_of(env).sensor_names
     places: dict[str, Any] = {"obs": whole}
     if isinstance(space, Dict):
         places = {name: name for name in space}
-    elif hasattr(inner, "sensor_names"):
-        places = {name: index for index, name in enumerate(inner.sensor_names)}
+    elif names:
+        places = {name: index for index, name in enumerate(names)}
 
     def placed(sensor: Sensor) -> Sensor:
         if sensor.read is None and sensor.name not in places:

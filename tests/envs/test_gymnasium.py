@@ -17,7 +17,9 @@ import pytest
 
 import jaxrl
 from jaxrl import agents, teaching
+from jaxrl.core.trajectory import cut_at_restarts
 from jaxrl.runs.storage.checkpoints import Checkpoints
+from tests.envs.fmus import Tanks
 from tests.envs.simulators import Counter, Doors, Fragile, Loose
 
 SLOW = pytest.mark.slow
@@ -134,6 +136,20 @@ def test_lessons_advance(key):
     assert metrics["episode_return"][np.array([0, 1, 3])].tolist() == [1, 1, 10]
 
 
+def test_es_scores_each_member_on_the_same_episodes_as_in_jax(key):
+    pid = agents.tunable(teaching.pid(1, 1.0, kp=0.5, limits=(0, 1)), ["kp"])
+    outside = jaxrl.from_gymnasium(lambda: jaxrl.to_gymnasium(Tanks()))
+    learners = [jaxrl.es(x, agent=pid, num_envs=8, population=4) for x in (Tanks(), outside)]
+    ours, theirs = (x.collect(x.init(key))[1] for x in learners)
+    assert len(set(ours.reward[0].tolist())) == 4
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-4), ours, theirs)
+
+
+def test_replay_does_not_look_ahead_into_an_episode_that_took_a_lost_ones_place():
+    first, ended = np.array([[1, 0, 1, 0, 1], [0, 0, 0, 1, 0]], bool)[..., None]
+    assert cut_at_restarts(first, ended, first & False).ravel().tolist() == [0, 1, 0, 0, 0]
+
+
 def test_what_cannot_work_is_refused(key, tmp_path):
     env = jaxrl.from_gymnasium(Counter, max_steps=3)
     learner, agent = jaxrl.ppo(env, steps=8, **TINY), agents.random_agent(env.action_space)
@@ -145,7 +161,7 @@ def test_what_cannot_work_is_refused(key, tmp_path):
         ("cannot be traced", lambda: jax.jit(lambda: jaxrl.evaluate(env, agent, key))()),
         ("cannot be swept", lambda: jaxrl.sweep("ppo", env, seeds=2, out=tmp_path)),
         ("such as ppo, sac or dqn", lambda: jaxrl.grpo(env)),
-        ("such as ppo, sac or dqn", lambda: jaxrl.es(env)),
+        ("keeps no statistics", lambda: jaxrl.es(env, normalize_obs=True).init(key)),
         ("Did you mean 'CartPole-v1'", lambda: jaxrl.make("gymnasium/cartpole-v1")),
         ("gravty", lambda: jaxrl.make("gymnasium/CartPole-v1", gravty=1)),
         ("Did you mean 'gain'", lambda: teaching.with_scenarios(env, unknown)),

@@ -11,7 +11,7 @@ from gymnasium import spaces
 
 import jaxrl
 from jaxrl import agents
-from jaxrl.envs import gymnasium_spaces
+from jaxrl.envs.simulators import gymnasium_spaces
 from jaxrl.runs.storage import folder
 from tests.envs.simulators import Rota, Strict
 

@@ -139,21 +139,26 @@ def _most_steps(env: Env, steps: int | None) -> int:
 def _on_host(
     env: Env, policy: Policy, key: Array, episodes: int, greedy: bool, limit: int, warmup: int
 ) -> Evaluation:
-    def total(rows: Iterator[Trajectory]) -> Evaluation:
-        returns: Any = np.float64(0)
-        lengths: Any = np.int32(0)
-        figures: dict[str, Any] = {}
-        for time, row in enumerate(rows):
-            counts = row.live & (time >= warmup)
-            returns, lengths = (
-                returns + np.where(counts, row.reward, np.float64(0)),
-                lengths + counts,
-            )
-            figures = {n: np.where(counts, x, figures.get(n, np.nan)) for n, x in row.info.items()}
-        return Evaluation(*jax.tree.map(jnp.asarray, (np.float32(returns), lengths, figures)))
+    def read(rows: Iterator[Trajectory]) -> Evaluation:
+        return totals(rows, warmup)[0]
 
-    waves = map(total, simulator_rollout.waves(env, policy, key, episodes, limit, greedy))
+    waves = simulator_rollout.waves(env, policy, key, episodes, limit, greedy, read)
     return jax.tree.map(lambda *parts: jnp.concatenate(parts), *waves)
+
+
+def totals(rows: Iterator[Trajectory], warmup: int = 0) -> tuple[Evaluation, np.ndarray]:
+    """What the rows of a simulator's episodes add up to, and which episodes terminated."""
+    returns: Any = np.float64(0)
+    lengths: Any = np.int32(0)
+    terminated: Any = np.False_
+    figures: dict[str, Any] = {}
+    for time, row in enumerate(rows):
+        counts = row.live & (time >= warmup)
+        returns, lengths = returns + np.where(counts, row.reward, np.float64(0)), lengths + counts
+        figures = {n: np.where(counts, x, figures.get(n, np.nan)) for n, x in row.info.items()}
+        terminated = terminated | (row.live & row.terminated)
+    result = jax.tree.map(jnp.asarray, (np.float32(returns), lengths, figures))
+    return Evaluation(*result), terminated
 
 
 class Progress(NamedTuple):

@@ -18,13 +18,24 @@ from jaxrl.core.env import Env, Step
 from jaxrl.core.settings import Count, coerce, is_traced
 from jaxrl.core.spaces import Space
 from jaxrl.core.struct import PyTree, Tree
-from jaxrl.errors import UsageError, unknown_name
+from jaxrl.errors import SimulatorError, UsageError, unknown_name
 
 UNSET = np.finfo(np.float32).min  # not NaN, which `jax.debug_nans` would take for a fault
 _UNTRACEABLE = (
     "This env is an outside simulator, which runs on the host and cannot be traced. Train and "
     "evaluate it without jax.jit, jax.vmap or a sweep; jaxrl compiles the parts that it can."
 )
+
+
+class LostCopiesError(SimulatorError):
+    """The episodes of some copies are gone. Reset those, and repeat the call.
+
+    A repeated `step` moves only them: the other copies' answers have been kept.
+    """
+
+    def __init__(self, copies: np.ndarray, cause: str) -> None:
+        super().__init__(cause)
+        self.copies = copies
 
 
 class Simulators(Protocol):
@@ -35,6 +46,9 @@ class Simulators(Protocol):
 
     def step(self, action: PyTree) -> Step:
         """A copy whose episode ends gives its last observation, and waits to be reset."""
+
+    def render(self, copy: int) -> np.ndarray | None:
+        """`[height, width, 3]` uint8, or None if the simulator draws nothing."""
 
     def close(self) -> None: ...
 
@@ -79,13 +93,21 @@ class SimulatorEnv(StandIn):
         attributes: what to set each of those to before an episode, or `UNSET` to leave it alone.
             It is one array, so that setting a number does not change the env's structure.
         eval_copies: how many simulators an evaluation opens.
+        made_from: the `my.module:factory` that gave it, if one did.
     """
 
     settable: tuple[tuple[str, float], ...] = ()
     eval_copies: Count = 8
+    labels: Any = None
+    made_from: str | None = None
 
     def open(self, copies: int) -> Simulators:
-        raise NotImplementedError
+        raise SimulatorError("This env only describes a simulator, and cannot be stepped.")
+
+    def with_settable(self, numbers: Mapping[str, float]) -> Self:
+        """The env with these attributes for scenarios to set, but for names that it has itself."""
+        free = tuple((name, float(x)) for name, x in numbers.items() if name not in vars(self))
+        return self.replace(settable=free, attributes=np.full(len(free), UNSET))
 
     def own_observation(self) -> PyTree:
         """An example in the simulator's own shapes. An exported policy takes such observations."""

@@ -29,7 +29,7 @@ def _battle(env: Any, state: Any) -> np.ndarray:
 
 
 def _robots(env: Any, state: Any) -> np.ndarray:
-    return _on_axes(lambda axes: env.init_render(axes, jax.device_put(state)))
+    return _on_axes(lambda axes: env.init_render(axes, jax.device_put(state), lidar=False))
 
 
 def _kitchen(env: Any, state: Any) -> np.ndarray:
@@ -54,5 +54,5 @@ BY_FAMILY: dict[str, Callable[[Any, Any], np.ndarray]] = {
     "JaxNav": _robots,
     "Overcooked": _kitchen,
     "OvercookedV2": _second_kitchen,
-    **dict.fromkeys(["CoinGame", "InTheGrid_2p", "InTheMatrix"], _by_itself),
+    **dict.fromkeys(["InTheGrid_2p", "InTheMatrix"], _by_itself),
 }

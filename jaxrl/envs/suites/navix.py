@@ -8,6 +8,7 @@ from jax import Array
 
 from jaxrl import agents
 from jaxrl.core import Agent, Named, Step, spaces
+from jaxrl.envs.pictures import WIDTH
 from jaxrl.envs.suites import adapter
 from jaxrl.envs.suites.adapter import Source, SuiteEnv, Timed
 from jaxrl.errors import unknown_name
@@ -56,7 +57,9 @@ class NavixEnv(SuiteEnv):
         navix = adapter.import_suite("navix", "navix")
         world = jax.device_put(state.inner.state)
         cache = navix.rendering.cache.RenderingCache.init(world.grid)
-        return np.asarray(navix.observations.rgb(world.replace(cache=cache)))
+        pixels = np.asarray(navix.observations.rgb(world.replace(cache=cache)))
+        zoom = max(WIDTH // pixels.shape[1], 1)  # a tile has only 8 pixels
+        return pixels.repeat(zoom, 0).repeat(zoom, 1)
 
 
 def from_navix(env: Any) -> NavixEnv:

@@ -25,21 +25,18 @@ def continuing_episodes(learner: Learner) -> Collector:
 def refuse_simulator(learner: Learner) -> None:
     if simulator.is_external(learner.env):
         raise UsageError(
-            "An outside simulator trains on one device, with a learner whose episodes run on "
-            "from one iteration to the next, such as ppo, sac or dqn."
+            "An outside simulator trains on one device, with es or with a learner whose episodes "
+            "run on from one iteration to the next, such as ppo, sac or dqn."
         )
 
 
-class Simulator(HostCollector, EnvCollector):
-    continues_episodes = True
+class OnSimulator(HostCollector, EnvCollector):
+    """Keeps `num_envs` copies of the simulator open."""
 
-    def __init__(self, learner: Learner) -> None:
+    def __init__(self, learner: Learner, stepper: Stepper) -> None:
         super().__init__(learner)
         if learner.mesh is not None:
             refuse_simulator(learner)
-        stepper = Stepper(
-            lambda x: (self.env_at(x), learner.policy(x), learner.rule.exploration(x))
-        )
         self._rollout = SimulatorRollout(learner.env, learner.num_envs, stepper)
 
         @tuning.on_default_device()
@@ -70,6 +67,22 @@ class Simulator(HostCollector, EnvCollector):
     def trajectory_shapes(self, state: LearnerState) -> Trajectory:
         return self._traceable.collector.trajectory_shapes(state)
 
+    def iterate(self, state: LearnerState, donate: bool = False) -> tuple[LearnerState, Any]:
+        return (self._update_in_place if donate else self._update)(*self.learner.collect(state))
+
+    def close(self) -> None:
+        self._rollout.close()
+
+
+class Simulator(OnSimulator):
+    continues_episodes = True
+
+    def __init__(self, learner: Learner) -> None:
+        stepper = Stepper(
+            lambda x: (self.env_at(x), learner.policy(x), learner.rule.exploration(x))
+        )
+        super().__init__(learner, stepper)
+
     def collect(self, state: LearnerState) -> tuple[LearnerState, Trajectory]:
         assert state.episodes is not None
         # Each leaf that is passed to a compiled step costs time, so only what acting reads is.
@@ -78,9 +91,3 @@ class Simulator(HostCollector, EnvCollector):
         acting, length = state._replace(networks=actor, **unread), self.learner.rollout_length
         key, episodes, trajectory = self._rollout.rollout(acting, state.episodes, state.key, length)
         return state._replace(key=key, episodes=episodes), trajectory
-
-    def iterate(self, state: LearnerState, donate: bool = False) -> tuple[LearnerState, Any]:
-        return (self._update_in_place if donate else self._update)(*self.learner.collect(state))
-
-    def close(self) -> None:
-        self._rollout.close()

@@ -15,6 +15,8 @@ from jaxrl.core.devices import sharding, tuning
 from jaxrl.core.devices.packing import Packed
 from jaxrl.core.keys import derive, derive_several
 from jaxrl.core.settings import Range, Scalar, is_traced
+from jaxrl.core.stepping.simulator import is_external
+from jaxrl.core.trajectory import cut_at_restarts
 from jaxrl.data.replay import Priorities, Prioritized, Replay
 from jaxrl.errors import UsageError
 from jaxrl.learners.collectors.simulator import continuing_episodes
@@ -168,9 +170,11 @@ class FromReplay(UpdateRule):
         fixed = {"live": live, "mask": np.zeros_like(live)}
         fixed["mask"][rows] = True
         traced = jax.tree.map(jnp.asarray, fixed)
-        batch = Batch(
-            replay.read(ring, places), gamma=jnp.float32(learner.gamma), **traced, **extras
-        )
+        steps = replay.read(ring, places)
+        if is_external(learner.env):
+            endings = (steps[name] for name in ("first", "terminated", "truncated"))
+            steps |= {"truncated": cut_at_restarts(*endings)}
+        batch = Batch(steps, gamma=jnp.float32(learner.gamma), **traced, **extras)
         batch = sharding.split(learner.mesh, batch, axis=1)
         carries = initial_carries(networks, learner.batch_size)
         nets = bind(learner.networks, networks, carries, network_key)

@@ -12,7 +12,7 @@ from jaxrl.core.devices import tuning
 from jaxrl.core.settings import Scalar
 from jaxrl.core.stepping import curriculum
 from jaxrl.core.stepping.rollout import rollout_groups
-from jaxrl.learners.collectors.population import Perturbations
+from jaxrl.learners.collectors.population import perturbations
 from jaxrl.learners.learner import Collector, Learner, UpdateRule
 from jaxrl.learners.networks import adapt_stats, bind
 from jaxrl.learners.state import LearnerState, NetworkStates
@@ -36,7 +36,7 @@ class Population(Learner):
     sigma: Scalar
 
     def parts(self) -> tuple[Collector, UpdateRule]:
-        return Perturbations(self, self.population, self.sigma), EvolutionStep(self)
+        return perturbations(self, self.population, self.sigma), EvolutionStep(self)
 
     @property
     def actor(self) -> Agent:

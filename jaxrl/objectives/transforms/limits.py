@@ -1,5 +1,6 @@
 """A bound on a cost, held by a Lagrange multiplier in place of a hand-tuned penalty weight."""
 
+import dataclasses
 from typing import Literal, NamedTuple
 
 import jax.numpy as jnp
@@ -21,6 +22,15 @@ class LimitState(NamedTuple):
     integral: Array
     excess: Array  # over the bound, smoothed
     pool: Array  # [3] since λ last moved: the costs' sum, their count, and the optimiser steps
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Limit(Transform):
+    """Keeps its bound, for a run's summary to check."""
+
+    figure: str
+    at_most: Scalar
+    per: str
 
 
 @checked()
@@ -90,4 +100,4 @@ def limit(
     def init(nets: Networks) -> LimitState:
         return LimitState(jnp.float32(initial), jnp.float32(0), jnp.zeros(3, jnp.float32))
 
-    return Transform("limit", apply, init, observe=observe)
+    return Limit("limit", apply, init, observe=observe, figure=figure, at_most=at_most, per=per)

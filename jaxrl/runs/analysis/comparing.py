@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxrl import agents
 from jaxrl.core import Agent, Env, Policy
+from jaxrl.core.labels import labels_of
 from jaxrl.core.metrics import joined
 from jaxrl.core.settings import Count, coerce
 from jaxrl.core.stepping.evaluation import Evaluation
@@ -43,7 +44,8 @@ def compare(
     Returns:
         For each entry, and for its return and each of the env's figures: the `mean` and its
         `interval`, and the mean `difference` from the first entry with its `difference_interval`.
-        Intervals are 95% bootstrap intervals over episodes.
+        Intervals are 95% bootstrap intervals over episodes. `scenarios` names those that the
+        episodes were drawn from, and is empty if they had the env's own settings.
     """
     names = [os.fspath(coerce("entries", entry, str | os.PathLike)) for entry in entries]
     return compare_with(names, episodes, seed, best, flatten(overrides))
@@ -62,7 +64,8 @@ def compare_with(
 
     values = {name: _by_figure(score(name)) for name in names}
     compared = {name: _against(values[name], values[names[0]]) for name in names}
-    return {"episodes": episodes, "baseline": names[0], "entries": compared}
+    scenarios = list(labels_of(lineup.env).scenario_names)
+    return {"episodes": episodes, "scenarios": scenarios, "baseline": names[0], "entries": compared}
 
 
 class Lineup:

@@ -1,6 +1,8 @@
 """One episode of a policy as a GIF, as a web page for Brax, or as an animated SVG for Pgx."""
 
+import itertools
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ from jaxrl.core.policy import as_policy
 from jaxrl.core.settings import checked
 from jaxrl.core.stepping.rollout import Episodes, start, stepping, take_step
 from jaxrl.core.stepping.simulator import is_external
+from jaxrl.core.stepping.simulator_rollout import playing
 from jaxrl.envs.pictures import as_itself, picture
 from jaxrl.errors import UsageError, writing
 
@@ -35,14 +38,13 @@ def render(
     fps: float = 25,
 ) -> None:
     """Play one greedy episode, for at most `steps` steps (up to 5,000), and write it to `out`."""
-    if is_external(env):
-        raise UsageError("An outside simulator is not rendered: use its own render_mode.")
     path = Path(out)
     if path.suffix.lower() != suffix(env):
         raise UsageError(f"{path} must end in {suffix(env)} for this env.")
     if not 1 <= steps <= _MOST_STEPS:
         raise UsageError(f"steps={steps} is out of range: it must be from 1 to {_MOST_STEPS}.")
-    moments = _play(env, as_policy(policy, env), seed, min(steps, env.max_steps or steps))
+    episode = env, as_policy(policy, env), seed, min(steps, env.max_steps or steps)
+    moments = [] if is_external(env) else _play(*episode)
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         if suffix(env) != ".gif":
@@ -50,12 +52,25 @@ def render(
             states = [as_itself(env, moment.env_state, moment.obs)[1] for moment in moments]
             path.write_text(inner.episode_document(states, fps), "utf-8")
             return
-        frames = (_frame(env, moment) for moment in moments)  # a cluster's take 4 MB each
+        drawn = ((x, picture(env, x.env_state, x.obs)) for x in moments)  # a cluster's take 4 MB
+        frames = itertools.starmap(_frame, drawn if moments else _drawn_by_simulator(*episode))
         next(frames).save(path, save_all=True, append_images=frames, duration=1000 / fps, loop=0)
 
 
-def _frame(env: Env, moment: Episodes) -> Image.Image:
-    frame = ImageOps.expand(picture(env, moment.env_state, moment.obs), (0, 20, 0, 0), "white")
+def _drawn_by_simulator(
+    env: Env, policy: Policy, seed: int, steps: int
+) -> Iterator[tuple[Episodes, Image.Image]]:
+    with playing(env, policy, 1, greedy=True) as (rollout, constants):
+        for moment, pixels in rollout.frames(constants, jax.random.key(seed), steps):
+            if pixels is None:
+                raise UsageError(
+                    "The simulator draws no picture. A Gymnasium env needs render_mode=rgb_array."
+                )
+            yield moment, Image.fromarray(pixels).convert("RGB")
+
+
+def _frame(moment: Episodes, image: Image.Image) -> Image.Image:
+    frame = ImageOps.expand(image, (0, 20, 0, 0), "white")
     caption = f"step {moment.episode_length}   return {moment.episode_return:.1f}"
     ImageDraw.Draw(frame).text((10, 4), caption, "black")
     return frame

@@ -10,7 +10,7 @@ from jaxrl.core import Agent, Env, Policy
 from jaxrl.envs import cluster
 from jaxrl.envs.cluster import TraceReplay
 from jaxrl.envs.cluster.traces import multifactor, tunable
-from jaxrl.envs.registry import import_object
+from jaxrl.envs.importing import import_object
 from jaxrl.errors import UsageError, unknown_name
 from jaxrl.runs.analysis.comparing import env_config, heuristics, is_folder, world_settings
 from jaxrl.runs.config.settings import Config

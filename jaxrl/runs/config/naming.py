@@ -9,11 +9,11 @@ from typing import Any
 from jaxrl import agents, envs, learners, objectives
 from jaxrl.core import Agent, Env
 from jaxrl.core.settings import alternatives, coerce_arguments
-from jaxrl.envs.registry import import_object
+from jaxrl.envs.importing import import_object
 from jaxrl.envs.wrappers.named import is_of_a_wrapper, wrapped
 from jaxrl.errors import UsageError, unknown_name
 from jaxrl.learners.learner import Learner
-from jaxrl.objectives import Objective, Transform, recipes
+from jaxrl.objectives import Objective, Term, Transform, recipes
 from jaxrl.runs.config.fingerprint import is_placeholder, name_of
 from jaxrl.runs.config.resolved import env_by_name
 from jaxrl.runs.config.settings import Config, section, storable
@@ -28,9 +28,10 @@ LEARNERS: dict[str, Callable[..., Learner]] = {
 OBJECTIVES: dict[str, Callable[..., Objective]] = {
     name: getattr(recipes, name) for name in recipes.__all__
 }
-TRANSFORMS: dict[str, Callable[..., Transform]] = {
+TRANSFORMS: dict[str, Callable[..., Transform | Term]] = {
     "normalize_rewards": objectives.normalize_rewards,
     "rnd": objectives.rnd,
+    "smoothness": objectives.smoothness,
 }
 
 

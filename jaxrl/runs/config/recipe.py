@@ -8,7 +8,7 @@ from typing import Any
 
 from jaxrl.core import Env
 from jaxrl.core.settings import coerce, signature_of
-from jaxrl.envs.registry import import_object
+from jaxrl.envs.importing import import_object
 from jaxrl.errors import UsageError, unknown_name
 from jaxrl.learners import Learner
 from jaxrl.runs.config.fingerprint import is_placeholder, name_of

@@ -1,6 +1,5 @@
 """The greedy policy, with its normaliser and memory, as StableHLO and ONNX."""
 
-import itertools
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -10,12 +9,16 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxrl.agents.choosing import used_arguments
 from jaxrl.agents.features import Encode
-from jaxrl.core import Env, Policy, PyTree, feedback
+from jaxrl.core import Env, Policy
+from jaxrl.core.labels import labels_of
 from jaxrl.core.settings import checked, coerce
-from jaxrl.core.stepping.simulator import SimulatorEnv, simulator_of
 from jaxrl.runs.config.syntax import FORMAT
+from jaxrl.runs.exporting.channels import descriptions
+from jaxrl.runs.exporting.dependence import entries_read
+from jaxrl.runs.exporting.graph import Arrays, Graph, graph_of
+from jaxrl.runs.exporting.guard import Guard
+from jaxrl.runs.exporting.guarding import guarded
 from jaxrl.runs.exporting.onnx_repairs import to_onnx
 from jaxrl.runs.storage import folder
 
@@ -30,6 +33,8 @@ def export(
     policy: Policy,
     out: str | os.PathLike[str],
     formats: Sequence[Format] = FORMATS,
+    *,
+    guard: Guard | bool = False,
 ) -> list[Path]:
     """Write `policy.stablehlo`, `policy.onnx` and `policy.json` into the folder `out`.
 
@@ -37,78 +42,46 @@ def export(
     and the next carry. `policy.json` names them in order and holds the initial carry. A policy
     that reads rewards, as `dt`'s does, takes the previous action's last; give 0 at first. One that
     was given observation keys takes only the entries that it reads.
+
+    Args:
+        formats: the programs to write.
+        guard: a `Guard`, or True for one with the defaults. The programs then survive readings
+            that are not finite, and take only the inputs that they read.
     """
-    if (plain := policy.agent.without_cache()) is not policy.agent:
-        policy = Policy(plain, policy.variables._replace(initial_carry=()))
-    own = _simulator_as_seen(env)
-    obs, carry = own.own_observation(), policy.initial_carry
-    carry_names = [f"carry_{n}" for n in range(len(jax.tree.leaves(carry)))]
-    rewards = {"reward": np.zeros((), np.float32)} if feedback.is_wanted(carry) else {}
-    obs_names = _leaf_names("obs", obs)
-    names, (examples, structure) = (
-        [*obs_names, *carry_names, *rewards],
-        jax.tree.flatten((obs, carry, rewards)),
-    )
-
-    def act_on_all(*flat: Array) -> tuple[Array, ...]:
-        obs, carry, rewards = jax.tree.unflatten(structure, flat)
-        carry, action = policy.act(carry, own.from_own(obs), **rewards)
-        return tuple(jax.tree.leaves((own.to_own(action), carry)))
-
-    used = used_arguments(act_on_all, *examples) if _chooses_keys(policy) else [True] * len(names)
-    kept = [n for n in range(len(names)) if used[n] or n >= len(obs_names)]
-    names, inputs = [names[n] for n in kept], [examples[n] for n in kept]
-
-    def act(*flat: Array) -> tuple[Array, ...]:
-        given = dict(enumerate(examples)) | dict(zip(kept, flat, strict=True))
-        return act_on_all(*given.values())
-
-    actions = _leaf_names("action", env.action_space.zeros())
+    if guard:
+        graph, read, stated = guarded(env, policy, Guard() if guard is True else guard)
+    else:
+        (graph, read), stated = _plain(env, policy), None
+    inputs = list(graph.inputs.values())
     signature = {
-        "inputs": _describe(names, inputs),
-        "outputs": _describe(
-            [*actions, *(f"next_{n}" for n in carry_names)], jax.eval_shape(act, *inputs)
-        ),
+        "inputs": _describe(list(graph.inputs), inputs),
+        "outputs": _describe(graph.outputs, jax.eval_shape(graph.flat, *inputs)),
     }
     writers = {"stablehlo": _to_stablehlo, "onnx": to_onnx}
     files = {
-        f"policy.{name}": writers[name](act, inputs, signature)
+        f"policy.{name}": writers[name](lambda *x: graph.flat(*x), inputs, signature)
         for name in coerce("format", formats, tuple[Format, ...])
     }
-    initial = dict(
-        zip(carry_names, (np.asarray(x).tolist() for x in jax.tree.leaves(carry)), strict=True)
-    )
-    files["policy.json"] = folder.to_json(
-        {"format": FORMAT, **signature, "initial_carry": initial}
-    ).encode()
+    notes = {
+        "initial_carry": {name: np.asarray(graph.inputs[name]).tolist() for name in graph.carry},
+        "descriptions": descriptions(env, graph, read),
+        "sample_time": labels_of(env).sample_time,
+        "guard": stated,
+    }
+    files["policy.json"] = folder.to_json({"format": FORMAT, **signature, **notes}).encode()
     Path(out).mkdir(parents=True, exist_ok=True)
     for name, content in files.items():
         folder.replace_file(Path(out, name), content)
     return [Path(out, name) for name in files]
 
 
-def _chooses_keys(policy: Policy) -> bool:
+def _plain(env: Env, policy: Policy) -> tuple[Graph, Arrays]:
+    graph = graph_of(env, policy)
     nodes = jax.tree.leaves(policy.agent, lambda node: isinstance(node, Encode))
-    return any(isinstance(node, Encode) and node.keys for node in nodes)
-
-
-def _simulator_as_seen(env: Env) -> SimulatorEnv:
-    """The outside simulator that the policy meets directly, or else one that translates nothing."""
-    inner, spaces = simulator_of(env), (env.observation_space, env.action_space)
-    is_direct = inner is not None and (inner.observation_space, inner.action_space) == spaces
-    return inner if inner is not None and is_direct else SimulatorEnv(*spaces)
-
-
-def _leaf_names(root: str, tree: PyTree) -> list[str]:
-    """Where two paths read alike, as `a_b` and `a`/`b` do, the later is numbered."""
-    paths = [path for path, _ in jax.tree.leaves_with_path({root: tree})]
-    plain = [jax.tree_util.keystr(path, simple=True, separator="_") for path in paths]
-    names: list[str] = []
-    for name in plain:
-        numbered = (f"{name}_{n}" for n in itertools.count(2))
-        taken = {*plain, *names}
-        names.append(next(x for x in numbered if x not in taken) if name in names else name)
-    return names
+    if any(isinstance(node, Encode) and node.keys for node in nodes):
+        read = entries_read(graph._replace(carry={}))
+        graph = graph.without({n for n in read if n.startswith("obs") and not read[n].any()})
+    return graph, entries_read(graph)
 
 
 def _describe(names: list[str], arrays: Sequence[Any]) -> list[dict[str, Any]]:

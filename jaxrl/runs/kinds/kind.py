@@ -15,6 +15,7 @@ from jaxrl.runs.engine.layout import Layout
 from jaxrl.runs.engine.program import Program
 from jaxrl.runs.exporting import graphs
 from jaxrl.runs.kinds.stage_plan import StagePlan, are_staged, merged
+from jaxrl.runs.storage import simulator_file
 
 
 class Saved(NamedTuple):
@@ -88,10 +89,16 @@ class RunKind(abc.ABC):
         """A stored policy, with its env."""
 
     def load_policy(self, saved: Saved) -> Policy:
-        return self.open(saved).policy
+        return self._open_alone(saved).policy
+
+    def _open_alone(self, saved: Saved) -> Loaded:
+        """Without reaching any outside simulator, so its env cannot be stepped."""
+        with simulator_file.standing_in(saved.path):
+            return self.open(saved)
 
     def evaluate(self, saved: Saved, seed: int, episodes: int, greedy: bool) -> Evaluation:
         return scoring.score(*self.open(saved), seed, episodes, greedy=greedy)
 
-    def export(self, saved: Saved, out: Path, formats: Any) -> list[Path]:
-        return graphs.export(*self.open(saved)[1:], out, formats or graphs.FORMATS)
+    def export(self, saved: Saved, out: Path, formats: Any, guard: Any = False) -> list[Path]:
+        _, env, policy = self._open_alone(saved)
+        return graphs.export(env, policy, out, formats or graphs.FORMATS, guard=guard)

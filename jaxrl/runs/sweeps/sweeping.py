@@ -12,7 +12,8 @@ import numpy as np
 from jaxrl.core import Env, Policy, trees
 from jaxrl.core.stepping.simulator import is_external
 from jaxrl.errors import UsageError, best_effort
-from jaxrl.runs import loading
+from jaxrl.objectives.transforms.limits import Limit
+from jaxrl.runs import findings, loading
 from jaxrl.runs.config.naming import make_env
 from jaxrl.runs.config.options import sweep_options_of
 from jaxrl.runs.config.preset_files import mention_accelerator_preset
@@ -256,6 +257,11 @@ class _Sweeper:
             PopulationLoop(*parts, self.search.domains, options) if self.evolves else Loop(*parts)
         )
         results = loop.run({} if checkpoints.steps() else program.initial_weights())
+        for member, result in zip(members, results, strict=True):
+            result |= findings.scenarios(member.env)
+            if any(isinstance(part, Limit) for part in program.learner.objective.transforms):
+                own = make_learner(member.config, member.env).objective  # its bound may be swept
+                result |= findings.limits(own, result, self.plan.path, member.index)
         outcome = loop.seconds | {"budget": _budget(members[0]), "results": results}
         if isinstance(loop, PopulationLoop):
             outcome["generations"] = [generation._asdict() for generation in loop.generations]

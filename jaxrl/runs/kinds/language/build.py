@@ -15,7 +15,7 @@ from jaxrl import language
 from jaxrl.core import Policy
 from jaxrl.core.settings import Count, checked, coerce
 from jaxrl.core.stepping.evaluation import Evaluation
-from jaxrl.envs.registry import import_object
+from jaxrl.envs.importing import import_object
 from jaxrl.errors import UsageError, unknown_name
 from jaxrl.language import buffers, evaluation, rewards, selectors
 from jaxrl.language.conversations import Limits

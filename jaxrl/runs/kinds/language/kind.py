@@ -127,7 +127,9 @@ class LanguageKind(RunKind):
         result = build.score(config, source, self.load_policy(saved), seed, episodes, greedy)
         return jax.tree.map(lambda x: np.asarray(x, np.float64), result)
 
-    def export(self, saved: Saved, out: Path, formats: Any) -> list[Path]:
+    def export(self, saved: Saved, out: Path, formats: Any, guard: Any = False) -> list[Path]:
+        if guard:
+            raise UsageError("A guard is for a controller, and this run is a language model's.")
         policy = self.load_policy(saved)
         usual = ("model", "adapter") if model_of(policy).lora else ("model",)
         writers = {"model": save_model, "adapter": save_adapter}

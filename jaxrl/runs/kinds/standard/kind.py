@@ -8,7 +8,9 @@ import numpy as np
 
 from jaxrl.core import Env, Policy
 from jaxrl.core.env import example_inputs, unwrapped
-from jaxrl.envs.registry import caution, env_names, import_object, is_of_an_extra
+from jaxrl.envs.importing import import_object
+from jaxrl.envs.registry import caution, env_names, is_of_an_extra, names_a_factory
+from jaxrl.envs.simulators.building import is_fmu
 from jaxrl.envs.suites.named import SUITES
 from jaxrl.errors import UsageError, logger
 from jaxrl.runs.config.fingerprint import is_placeholder, name_of
@@ -26,7 +28,7 @@ from jaxrl.runs.kinds.standard.build import make_learner, program_for, with_chos
 from jaxrl.runs.kinds.standard.named_agents import AGENTS
 from jaxrl.runs.kinds.standard.settings import resolve, with_env_defaults, with_masks_as_trained
 from jaxrl.runs.logs.member import Member
-from jaxrl.runs.storage import folder
+from jaxrl.runs.storage import folder, simulator_file
 from jaxrl.runs.storage.checkpoints import Checkpoints
 from jaxrl.runs.storage.weights import StoredMember
 
@@ -42,6 +44,7 @@ class EnvRuns(RunKind):
     def title(self, config: Config) -> str:
         env = config.get("env", "")
         subject = env if isinstance(env, str) else type(unwrapped(env)).__name__
+        subject = Path(subject).name if is_fmu(subject) else subject
         return f"{name_of(config.get('learner', self.name))} {subject}".strip()
 
     def begun_with(self, stored: Config) -> list[Config]:
@@ -69,6 +72,7 @@ class EnvRuns(RunKind):
     def program(self, config: RunConfig, built: Env, path: Path, layout: Layout) -> Program:
         stored = folder.stored_config(path) if Checkpoints(path / "checkpoints").steps() else None
         config, built = with_masks_as_trained(config, built, stored)
+        simulator_file.write(path, built, replace=stored is None)
         config = with_chosen_num_envs(config, Member(0, config, built, path), layout)
         return program_for([Member(0, {**config}, built, path)], layout)
 
@@ -126,13 +130,13 @@ class StandardKind(EnvRuns):
         if (recipe := name.removeprefix("objective=")) in OBJECTIVES and name not in LEARNER_NAMES:
             own = inspect.signature(OBJECTIVES[recipe]).parameters.values()
             return {f"objective.{p.name}": None if p.default is p.empty else p.default for p in own}
-        is_env = ":" in name or is_of_an_extra(name) or name in env_names()
+        is_env = ":" in name or is_fmu(name) or is_of_an_extra(name) or name in env_names()
         return env_defaults(name) if is_env else None
 
 
 def _names_a_learner(name: str) -> bool:
     """An env's factory can be called with no arguments, and a learner's needs the env."""
-    return ":" in name and not name.startswith("gymnasium/") and takes_an_env(import_object(name))
+    return names_a_factory(name) and takes_an_env(import_object(name))
 
 
 KIND = StandardKind()

@@ -2,7 +2,8 @@
 
 from jaxrl.core import Env
 from jaxrl.core.env import unwrapped
-from jaxrl.envs.registry import factory_defaults, file_settings, reads_mask_method
+from jaxrl.envs.registry import factory_defaults, file_settings, names_a_factory
+from jaxrl.envs.simulators.building import is_fmu, reads_mask_method
 from jaxrl.errors import UsageError, unknown_name
 from jaxrl.runs.config.naming import env_defaults, make_env
 from jaxrl.runs.config.options import OPTIONS, SWEEP_OPTIONS, is_sweep
@@ -59,6 +60,7 @@ def resolve(layers: list[Config]) -> RunConfig:
         config, [preset_for(learner, asked["env"], asked_preset(asked)), *layers], replaced
     )
     config |= whole_paths(config, ("objective.teacher", "objective.expert"))
+    config |= whole_paths(config, ["env"] if is_fmu(config["env"]) else [])
     return RunConfig(config | SWEEP_OPTIONS | config if is_sweep(config) else config, asked)
 
 
@@ -68,7 +70,7 @@ def with_env_defaults(config: RunConfig, env: Env) -> RunConfig:
     name = config["env"]
     if not isinstance(name, str):
         return config
-    if ":" in name and not name.startswith("gymnasium/"):
+    if names_a_factory(name):
         usual = flatten({"env": factory_defaults(name) | {"name": name}})
     else:
         usual = env_by_name(unwrapped(env))

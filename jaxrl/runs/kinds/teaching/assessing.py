@@ -3,33 +3,25 @@
 import csv
 import io
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from jaxrl.runs.engine.scoring import episodes_key
 from jaxrl.runs.logs.callbacks import as_text
 from jaxrl.runs.storage import folder, processes
-from jaxrl.teaching import Assessment, Design, assess
-from jaxrl.teaching.design import Trained
+from jaxrl.teaching import Assessment
 
 EPISODES = 16
 
 
-def write(
-    design: Design, trained: Trained, out: Path, episodes: int, seed: int = 0, **options: Any
-) -> dict[str, Any]:
-    """Write `summary.json`, `traces.csv` and `traces.png`, and give the summary."""
+def write(assessment: Assessment, out: Path) -> None:
+    """Write `summary.json`, `traces.csv` and `traces.png`."""
     from jaxrl.runs.kinds.teaching import plots  # training does not wait for matplotlib
 
-    assessment = assess(design, trained, episodes_key(seed), episodes, **options)
-    summary = assessment.summary()
     if processes.is_first():
         out.mkdir(parents=True, exist_ok=True)
         folder.replace_file(out / "traces.csv", _table(assessment))
         plots.plot_assessment(assessment, out=out / "traces.png")
-        folder.write_json(out / "summary.json", summary)
-    return summary
+        folder.write_json(out / "summary.json", assessment.summary())
 
 
 def _table(assessment: Assessment) -> str:
@@ -43,6 +35,7 @@ def _table(assessment: Assessment) -> str:
         columns = {"skill": names[trace.skill], "reward": trace.reward, **endings, **trace.action}
         columns |= {f"reward/{name}": x for name, x in trace.member_rewards.items()}
         columns |= {f"sensor/{name}": x for name, x in trace.sensors.items()}
+        columns |= {f"set_point/{name}": x[..., 0] for name, x in trace.set_points.items()}
         if number == 0:
             writer.writerow(["scenario", "episode", "step", *map(as_text, columns)])
         rows = zip(episode, step + 1, *(x[step, episode] for x in columns.values()), strict=True)

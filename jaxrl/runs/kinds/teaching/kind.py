@@ -5,8 +5,10 @@ import os
 from pathlib import Path
 from typing import Any
 
+from jaxrl import teaching
 from jaxrl.core import Agent, Policy
 from jaxrl.errors import UsageError, best_effort, unknown_name
+from jaxrl.runs import findings
 from jaxrl.runs.config import naming
 from jaxrl.runs.config.naming import make_env
 from jaxrl.runs.config.options import OPTIONS, options_of
@@ -18,7 +20,7 @@ from jaxrl.runs.kinds.registry import open_run
 from jaxrl.runs.kinds.stage_plan import StagePlan, merged, totals
 from jaxrl.runs.kinds.standard.kind import EnvRuns
 from jaxrl.runs.kinds.teaching import assessing
-from jaxrl.runs.storage import folder
+from jaxrl.runs.storage import folder, simulator_file
 from jaxrl.runs.storage.folder import Run
 from jaxrl.teaching import Design
 from jaxrl.teaching.design import Trained
@@ -60,17 +62,37 @@ class SkillPlan(StagePlan):
         trained, options = _policies(done), options_of(self.config)
         env, policy = self.design.env, self.design.policy(trained)
         scores = scoring.score(self.config, env, policy, 0, options.eval_episodes, greedy=True)
-        summary = totals(done) | {
+        summary: dict[str, Any] = totals(done) | {
             "eval_return": float(scores.returns.mean()),
             "eval_figures": {name: float(x.mean()) for name, x in scores.figures.items()},
         }
-        episodes = min(options.eval_episodes, assessing.EPISODES)
+        summary |= findings.scenarios(env) | _of_stages(done)
+        simulator_file.write(path, env)
+        episodes, key = min(options.eval_episodes, assessing.EPISODES), scoring.episodes_key(0)
         with best_effort(out := path / "assessment"):
-            assessing.write(self.design, trained, out, episodes, steps=options.eval_steps)
+            assessment = teaching.assess(
+                self.design, trained, key, episodes, steps=options.eval_steps
+            )
+            scored = assessment.summary()
+            summary["limits"] += findings.assessed_limits(scored)
+            summary["scenarios"] = {n: {k: x[k] for k in _IN_SUMMARY} for n, x in scored.items()}
+            assessing.write(assessment, out)
         return Run(path, summary, policy)
 
 
 _OWN = ("design", "env", "order")
+_IN_SUMMARY = ("episodes", "mean_return", "tracking", "travel", "violations", "time_unit")
+
+
+def _of_stages(done: dict[str, Run]) -> dict[str, Any]:
+    """The skills' tuned settings, and the limits that they trained under."""
+    limits = [
+        x | {"skill": name, "text": f"for the skill {name!r}, {x['text']}"}
+        for name, run in done.items()
+        for x in run.summary.get("limits", ())
+    ]
+    tuned = {name: run.summary["tuned"] for name, run in done.items() if "tuned" in run.summary}
+    return {"tuned": tuned, "limits": limits}
 
 
 def _policies(done: dict[str, Run]) -> dict[str, Policy]:
@@ -133,6 +155,7 @@ def assess(
         **overrides: `design=` again, if it was a Python object, and changes to the env.
     """
     config, design, trained = open_design(Path(folder), best, overrides)
-    options = {"skill": skill, "scenarios": scenarios, "steps": config.get("eval_steps")}
-    where = Path(out or Path(folder, "assessment"))
-    return assessing.write(design, trained, where, episodes, seed, **options)
+    options: Any = {"skill": skill, "scenarios": scenarios, "steps": config.get("eval_steps")}
+    assessment = teaching.assess(design, trained, scoring.episodes_key(seed), episodes, **options)
+    assessing.write(assessment, Path(out or Path(folder, "assessment")))
+    return assessment.summary()

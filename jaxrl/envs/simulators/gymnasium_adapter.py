@@ -14,16 +14,18 @@ import gymnasium
 import numpy as np
 
 from jaxrl.core import PyTree, Step, spaces
+from jaxrl.core.labels import stated_by
 from jaxrl.core.stepping import watchdog
-from jaxrl.core.stepping.simulator import UNSET, SimulatorEnv
-from jaxrl.envs import gymnasium_spaces, gymnasium_worker
+from jaxrl.core.stepping.simulator import SimulatorEnv
+from jaxrl.envs.simulators import gymnasium_spaces, gymnasium_worker
+from jaxrl.envs.simulators.finite import require_finite, require_finite_action
 from jaxrl.errors import SimulatorError, UsageError, unknown_name
 
 _CLOSING_SECONDS = 5
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class _OwnSpaces:
+class OwnSpaces:
     """Gymnasium's spaces cannot be hashed, as an env's static fields must be."""
 
     observation: Any
@@ -94,7 +96,7 @@ def adapt(
             "gymnasium.Env, of which jaxrl makes the copies."
         )
     with contextlib.closing(first):
-        own = _OwnSpaces(first.observation_space, first.action_space)
+        own = OwnSpaces(first.observation_space, first.action_space)
         seen = gymnasium_spaces.convert(own.observation)
         actions = gymnasium_spaces.convert(own.action, of_actions=True)
         limit = max_steps or (first.spec.max_episode_steps if first.spec else None)
@@ -105,11 +107,8 @@ def adapt(
             env = _with_masks(env, first, info, action_masks)
             if figures is None:
                 figures = tuple(_numbers(first.step(_any_action(env, first, info))[4], flags=True))
-    return env.replace(
-        figures=tuple(name for name in figures if name != "duration"),
-        attributes=np.full(len(settable), UNSET),
-        settable=tuple(settable.items()),
-    )
+    figures = tuple(name for name in figures if name != "duration")
+    return env.replace(figures=figures, labels=stated_by(first.unwrapped)).with_settable(settable)
 
 
 def _with_masks(
@@ -228,23 +227,25 @@ class _Vector:
                 self._vector.set_attr(name, [new if starts else old for starts, new, old in each])
             obs, info = self._vector.reset(seed=seeds.tolist(), options={"reset_mask": due.copy()})
             obs = self._observation(obs, info)
-        _require_finite("reset", observation=obs)
+        require_finite("reset", observation=obs)
         return obs
 
     def step(self, action: PyTree) -> Step:
-        if not _is_finite(action):
-            raise SimulatorError(
-                "Training diverged: the policy's action is NaN or infinite, so the simulator was "
-                "not given it. Try a lower learning_rate."
-            )
+        require_finite_action(action)
         theirs = self._env.to_own(action)
         with self._calling("step"):
             obs, reward, terminated, truncated, info = self._vector.step(theirs)
             obs = self._observation(obs, info)
         figures = {name: info[name] for name in self._env.figures}
         step = Step(obs, np.float32(reward), terminated, truncated, figures, info["duration"])
-        _require_finite("step", observation=obs, reward=step.reward, duration=step.duration)
+        require_finite("step", observation=obs, reward=step.reward, duration=step.duration)
         return step
+
+    def render(self, copy: int) -> np.ndarray | None:
+        if self._vector.render_mode != "rgb_array":
+            return None
+        with self._calling("render"):
+            return np.asarray(self._vector.render()[copy], np.uint8)
 
     def close(self) -> None:
         self._limit = _CLOSING_SECONDS
@@ -261,15 +262,3 @@ class _Vector:
     def _observation(self, obs: Any, info: Mapping[str, Any]) -> PyTree:
         obs = gymnasium_spaces.inward(self._env.own_spaces.observation, obs)
         return _with_mask(obs, np.array(info["action_mask"], bool)) if self._env.masks_from else obs
-
-
-def _is_finite(tree: PyTree) -> bool:
-    if isinstance(tree, dict):
-        return all(map(_is_finite, tree.values()))
-    return tree.dtype.kind != "f" or np.count_nonzero(np.isfinite(tree)) == tree.size
-
-
-def _require_finite(method: str, **values: PyTree) -> None:
-    for name, value in values.items():
-        if not _is_finite(value):
-            raise SimulatorError(f"The simulator's {method} gave a NaN or infinite {name}.")

@@ -13,6 +13,13 @@ from gymnasium import spaces as theirs
 from jaxrl.core import PyTree, spaces
 from jaxrl.errors import UsageError
 
+_ARGUMENTS = {
+    "Box": ("low", "high"),
+    "Discrete": ("n", "start"),
+    "MultiDiscrete": ("nvec", "start"),
+    "MultiBinary": ("n",),
+}
+
 
 def _parts(space: Any) -> dict[Any, Any] | None:
     if isinstance(space, theirs.Tuple):
@@ -113,3 +120,28 @@ def _bounds_within(space: Any, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]
         low, high = space.low.astype(dtype), space.high.astype(dtype)
     low = np.where(low < space.low, np.nextafter(low, dtype.type(np.inf)), low)
     return low, np.where(high > space.high, np.nextafter(high, dtype.type(-np.inf)), high)
+
+
+def as_json(space: Any) -> dict[str, Any]:
+    """A space's class and its constructor's arguments."""
+    if isinstance(space, theirs.Dict | theirs.Tuple):
+        kind = "Dict" if isinstance(space, theirs.Dict) else "Tuple"
+        return {"type": kind, "spaces": [[n, as_json(x)] for n, x in (_parts(space) or {}).items()]}
+    kind = next(name for name in _ARGUMENTS if isinstance(space, getattr(theirs, name)))
+    # As text, since JSON has no infinity.
+    own = {x: np.asarray(getattr(space, x)).astype(str).tolist() for x in _ARGUMENTS[kind]}
+    return {"type": kind, "dtype": str(space.dtype)} | own
+
+
+def from_json(stored: dict[str, Any]) -> Any:
+    kind = stored["type"]
+    if kind in ("Dict", "Tuple"):
+        parts = [(name, from_json(part)) for name, part in stored["spaces"]]
+        return theirs.Dict(parts) if kind == "Dict" else theirs.Tuple([x for _, x in parts])
+    if kind == "Box":
+        dtype = np.dtype(stored["dtype"])
+        low, high = (np.array(stored[name]) for name in ("low", "high"))
+        low, high = (x == "True" if dtype.kind == "b" else x.astype(dtype) for x in (low, high))
+        return theirs.Box(np.asarray(low), np.asarray(high), low.shape, dtype.type)
+    own = {name: np.array(stored[name]).astype(np.int64).tolist() for name in _ARGUMENTS[kind]}
+    return getattr(theirs, kind)(**own)

@@ -1,0 +1,1 @@
+"""Simulators outside JAX: Gymnasium's envs, FMUs, and servers."""

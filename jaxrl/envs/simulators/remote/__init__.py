@@ -1,0 +1,1 @@
+"""Simulators over HTTP. docs/remote.md defines the protocol."""
