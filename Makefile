@@ -37,6 +37,7 @@ bench: $(VENV)/.dev  ## Speed; each peer gets a virtual environment of its own
 	$(BIN)/python bench/compare_trl.py --tokens 256 --remat True
 	$(BIN)/python bench/serving.py
 	$(BIN)/python bench/compare_sb3.py
+	$(BIN)/python bench/remote.py
 	$(BIN)/python bench/compare_server_simulator.py
 	$(BIN)/python bench/trace_scaling.py
 	$(BIN)/python bench/trace_scaling.py --nodes 1000 --sizes 10000 100000

@@ -18,6 +18,7 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 OLDEST = re.search(r"jax>=([\d.]+)", " ".join(PROJECT["dependencies"]))[1]
 MODULES = {
     "gymnasium": "gymnasium",
+    "fmu": "fmpy",
     "optuna": "optuna",
     "onnx": "jax2onnx",
     "language": "tokenizers, safetensors, huggingface_hub, jinja2, pyarrow, math_verify",

@@ -23,7 +23,6 @@ from jaxrl.core.stepping.simulator import SimulatorEnv
 from jaxrl.envs.simulators import description
 from jaxrl.envs.simulators.remote import replicas
 from jaxrl.envs.simulators.remote.server import env_server
-from jaxrl.runs.config.preset_files import preset_for
 from tests.envs.fmus import Tanks, tuned_pid
 from tests.envs.simulators import Counter, Doors, Strict
 from tests.runs.small import AtStep
@@ -314,7 +313,7 @@ def test_a_design_tunes_on_a_server_and_exports_without_it(tmp_path):
 @pytest.mark.slow
 def test_ppo_solves_cartpole_through_a_server(tmp_path):
     with serving_process("gymnasium/CartPole-v1") as (_, url):
-        preset = preset_for("ppo", "CartPole-v1") | {"num_envs": 8, "eval_episodes": 32}
-        runs = [jaxrl.run("ppo", url, out=tmp_path / str(n), seed=n, **preset) for n in range(3)]
+        sizes = {"num_envs": 8, "eval_episodes": 32, "progress": False}
+        runs = [jaxrl.run("ppo", url, out=tmp_path / str(n), seed=n, **sizes) for n in range(3)]
     print(returns := [run.summary["eval_return"] for run in runs])
     assert np.median(returns) >= 475

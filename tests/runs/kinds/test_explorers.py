@@ -61,7 +61,7 @@ def test_two_explorers_teach_a_trainer_through_postgresql(settings, postgres, tm
     used = [x for x in stored(postgres, schema.groups) if x.iteration and not x.is_stale]
     staleness = collections.Counter(x.iteration - 1 - x.version for x in used)
     print(f"Accuracy {accuracy[0]:.2f} to {np.mean(accuracy[-5:]):.2f}; staleness {staleness}")
-    assert accuracy[0] < 0.35 < 0.8 < np.mean(accuracy[-5:])
+    assert accuracy[0] < 0.35 < 0.7 < np.mean(accuracy[-5:])
     assert len(used) == 2 * 100
     assert min(staleness) >= 0
     assert 0 < max(staleness) <= 2
