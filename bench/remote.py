@@ -17,8 +17,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--env", default="gymnasium/CartPole-v1")
     parser.add_argument("--envs", type=int, default=8)
-    parser.add_argument("--steps", type=int, default=100_000)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--steps", type=int, default=20_480, help="in a turn")
+    parser.add_argument("--repeats", type=int, default=5)
     args = parser.parse_args()
 
     command = [sys.executable, "-m", "jaxrl", "serve-env", args.env, "--port=0"]
@@ -27,16 +27,19 @@ def main() -> None:
         stack.callback(server.terminate)
         url = next(x[1] for line in server.stderr if (x := re.search(r"at (http://\S+)", line)))
         names, sizes = {"in process": args.env, "served": url}, {"num_envs": args.envs}
-        learners = {x: jaxrl.ppo(jaxrl.make(names[x]), steps=args.steps, **sizes) for x in names}
+        learners = {side: jaxrl.ppo(jaxrl.make(names[side]), **sizes) for side in names}
+        states = {side: learner.init(jax.random.key(0)) for side, learner in learners.items()}
         rates: dict[str, list[float]] = {side: [] for side in names}
-        for seed in range(1 + args.repeats):
+        for _ in range(1 + args.repeats):
             for side, learner in learners.items():
-                began = time.perf_counter()
-                steps = float(learner.train(jax.random.key(seed))[1]["steps"][-1])
+                began, iterations = time.perf_counter(), args.steps // learner.steps_per_iteration
+                for _ in range(iterations):
+                    states[side] = jax.block_until_ready(learner.iterate(states[side])[0])
+                steps = iterations * learner.steps_per_iteration
                 rates[side].append(steps / (time.perf_counter() - began))
-    medians = {
-        side: statistics.median(own[1:]) for side, own in rates.items()
-    }  # the first compiles
+        for learner in learners.values():
+            learner.close()
+    medians = {side: statistics.median(x[1:]) for side, x in rates.items()}  # the first compiles
     for side, rate in medians.items():
         print(f"{side}: {rate:,.0f} steps/s, {rate / medians['in process']:.2f}×")
 

@@ -40,7 +40,7 @@ PPO = {
     "entropy_weight": 0.01,
     "reward_scale": 0.3,
 }
-SMOOTH = {"transform": "smoothness", "transform.weight": 0.03}
+SMOOTH = {"transform": "smoothness", "transform.weight": 0.02}
 ES = {"num_envs": 512, "population": 16, "learning_rate": 0.1, "sigma": 0.1, "anneal_to": 0.1}
 
 

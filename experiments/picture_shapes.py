@@ -48,7 +48,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/picture_shapes"))
     parser.add_argument("--model", default="HuggingFaceTB/SmolVLM-256M-Instruct")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--iterations", type=int, default=12)
+    parser.add_argument("--iterations", type=int, default=30)
     parser.add_argument("--quick", action="store_true", help="only check that the script runs")
     args = parser.parse_args()
     count, iterations = (2, 1) if args.quick else (16, args.iterations)

@@ -4,10 +4,13 @@ It needs the extra `serve`. Errors have the form of OpenAI's.
 """
 
 import contextlib
+import functools
 import hmac
 import ipaddress
+import signal
 import socket
 import threading
+import urllib.parse
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -62,6 +65,13 @@ def is_loopback(host: str | None) -> bool:
     return host == "localhost"
 
 
+@functools.lru_cache(maxsize=64)
+def _names_loopback(host_header: str) -> bool:
+    with contextlib.suppress(ValueError):
+        return is_loopback(urllib.parse.urlsplit(f"//{host_header or 'localhost'}").hostname)
+    return False
+
+
 def require_key(host: str, api_key: str | None) -> None:
     if not (api_key or is_loopback(host)):
         raise UsageError(f"Listening on {host!r} needs an API key. Set JAXRL_API_KEY.")
@@ -76,7 +86,7 @@ def _require_access(request: Request, api_key: str | None) -> None:
                 401, "Send the API key, as `Authorization: Bearer KEY`.", "invalid_api_key"
             )
     # Any web page can make a browser call loopback, under that name or one of its own.
-    elif "origin" in request.headers or not is_loopback(request.url.hostname):
+    elif "origin" in request.headers or not _names_loopback(request.headers.get("host", "")):
         raise RefusedError(403, "A web page, or a caller by another host name, needs an API key.")
 
 
@@ -141,10 +151,19 @@ def url_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
+class _Server(uvicorn.Server):
+    def handle_exit(self, sig: int, frame: Any) -> None:
+        if self.should_exit:  # a handler that hangs must not outlast a second signal
+            signal.signal(sig, signal.SIG_DFL)
+            signal.raise_signal(sig)
+        super().handle_exit(sig, frame)
+
+
 def _server(app: Starlette) -> uvicorn.Server:
     times: Any = {"timeout_graceful_shutdown": _STOP_SECONDS, "timeout_keep_alive": _IDLE_SECONDS}
     quiet: Any = {"log_config": None, "access_log": False}
-    return uvicorn.Server(uvicorn.Config(app, lifespan="off", ws="none", **times, **quiet))
+    quiet |= dict.fromkeys(["proxy_headers", "server_header", "date_header"], False)
+    return _Server(uvicorn.Config(app, lifespan="off", ws="none", **times, **quiet))
 
 
 def serve(app: Starlette, listener: socket.socket) -> None:

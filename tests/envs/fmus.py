@@ -99,7 +99,7 @@ class Tanks(jaxrl.Env):
         return (levels, time + 1), jaxrl.Step(levels, -abs(levels[1] - 1), False, time >= 59)
 
 
-def tuned_pid(plant: str = "", steps: int = 150_000):
+def tuned_pid(plant: str = "", steps: int = 450_000):
     """A design whose PID holds the lower tank at 1 m, on an FMU, a URL or else in JAX."""
     inputs = {"inputs": ["pump"]} if plant.endswith(".fmu") else {}
     env = jaxrl.make(plant, **inputs) if plant else Tanks()

@@ -85,7 +85,6 @@ def test_the_protocol_as_documented(counter):
         "reward": [1, 3],
         "terminated": [False, False],
         "truncated": [False, False],
-        "duration": [1, 1],
         "figures": {"time": [1, 1], "fuel": [-1, -1]},
     }
     again = call(counter, "reset", session | {"seeds": [None, 2]})[1]

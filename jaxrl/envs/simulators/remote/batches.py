@@ -31,6 +31,8 @@ def numbers(name: str, given: Any, shape: tuple[int, ...], dtype: Any = np.float
         raise ValueError(f"{name} must be numbers, in lists of the shape {list(shape)}.")
     if array.shape != shape:
         raise ValueError(f"{name} has the shape {list(array.shape)}, not {list(shape)}.")
+    if array.dtype == dtype and array.dtype.kind != "f":
+        return array
     with np.errstate(over="ignore", invalid="ignore"):
         held = array.astype(dtype)
     if not (np.isfinite(held) if held.dtype.kind == "f" else held == array).all():

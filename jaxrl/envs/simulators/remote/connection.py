@@ -32,14 +32,27 @@ def parsed(url: str) -> urllib.parse.SplitResult:
     return parts
 
 
+class _Http(http.client.HTTPConnection):
+    """Sends a request's head and body in one write, since each write wakes the server."""
+
+    def endheaders(self, message_body: Any = None, *, encode_chunked: bool = False) -> None:
+        self._parts: list[bytes] = []
+        super().endheaders(message_body)
+        super().send(b"".join(self._parts))
+
+    def send(self, data: Any) -> None:
+        self._parts.append(data)
+
+
+class _Https(_Http, http.client.HTTPSConnection):
+    pass
+
+
 class Connection:
     def __init__(self, url: str, timeout: float) -> None:
         parts = parsed(url)
-        kind = (
-            http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
-        )
         self.url, self._path, self._call, self._used = url, parts.path.rstrip("/"), "", 0.0
-        self._http = kind(parts.netloc, timeout=timeout)
+        self._http = (_Https if parts.scheme == "https" else _Http)(parts.netloc, timeout=timeout)
         self._headers = {"Content-Type": "application/json"}
         if key := os.getenv("JAXRL_API_KEY"):
             self._headers["Authorization"] = f"Bearer {key}"

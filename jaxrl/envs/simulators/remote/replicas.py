@@ -181,7 +181,7 @@ class Replicas:
         figures = {name: _figure(name, shown.get(name), reward) for name in self._env.figures}
         share.lengths += 1
         cut |= share.lengths >= (self._env.max_steps or np.inf)
-        duration = each("duration", answer.get("duration") or np.ones_like(reward))
+        duration = each("duration", answer["duration"]) if "duration" in answer else 0 * reward + 1
         share.answer = Step(share.obs, reward, ended, cut, figures, duration)
 
     def _call_each(

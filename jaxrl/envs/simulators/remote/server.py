@@ -1,7 +1,9 @@
-"""`jaxrl serve-env`: an env behind the protocol. It needs the extra `serve`."""
+"""`jaxrl serve-env`: an env behind the protocol. It needs the extra `serve`.
 
-import asyncio
-import concurrent.futures
+The simulator runs on the server's own thread, a call at a time. Many simulators must stay on one
+thread, and handing a call to another costs more than a quick step does.
+"""
+
 import contextlib
 import io
 import secrets
@@ -18,7 +20,7 @@ from starlette.responses import Response
 
 from jaxrl import web
 from jaxrl.core import Env, PyTree, spaces
-from jaxrl.core.stepping.simulator import SimulatorEnv, Simulators
+from jaxrl.core.stepping.simulator import SimulatorEnv
 from jaxrl.envs.simulators.compiled import as_simulator
 from jaxrl.envs.simulators.description import describe, with_nulls
 from jaxrl.envs.simulators.remote import batches
@@ -53,18 +55,12 @@ class _Render(_InSession):
 
 
 class _Session:
-    """A client's copies. Their calls all run on one thread of their own."""
-
-    simulators: Simulators | None = None
+    """A client's copies."""
 
     def __init__(self, env: SimulatorEnv, copies: int) -> None:
-        self.env, self.copies, self.is_busy, self.used = env, copies, False, time.monotonic()
-        self.thread = concurrent.futures.ThreadPoolExecutor(1)
-        self.has_begun, self.has_ended = False, np.ones(copies, bool)
+        self.env, self.copies, self.simulators = env, copies, env.open(copies)
+        self.has_begun, self.has_ended, self.used = False, np.ones(copies, bool), time.monotonic()
         self.values: dict[str, np.ndarray] = {}
-
-    def open(self, _: Any) -> None:
-        self.simulators = self.env.open(self.copies)
 
     def scenario(self, asked: _Scenario) -> dict[str, Any]:
         usual = dict(self.env.settable)
@@ -81,7 +77,6 @@ class _Session:
         return {"values": batches.as_json(every | self.values)}
 
     def reset(self, asked: _Reset) -> dict[str, Any]:
-        assert self.simulators is not None
         self._require_each("seeds", asked.seeds)
         due = np.array([seed is not None for seed in asked.seeds])
         if not (due.any() if self.has_begun else due.all()):
@@ -91,7 +86,6 @@ class _Session:
         return {"observation": batches.as_json(obs)}
 
     def step(self, asked: _Step) -> dict[str, Any]:
-        assert self.simulators is not None
         if self.has_ended.any():
             raise web.RefusedError(409, f"Reset copy {self.has_ended.argmax()} before it steps.")
         try:
@@ -100,23 +94,18 @@ class _Session:
             raise UsageError(str(error)) from None
         step = self.simulators.step(_within(self.env.action_space, action))
         self.has_ended = step.terminated | step.truncated
-        own = {n: getattr(step, n) for n in ("reward", "terminated", "truncated", "duration")}
+        own = {n: getattr(step, n) for n in ("reward", "terminated", "truncated")}
+        own |= {"duration": step.duration} if (step.duration != 1).any() else {}
         figures = {name: with_nulls(x, np.isfinite(x)) for name, x in step.info.items()}
         return batches.as_json({"observation": step.obs, **own}) | {"figures": figures}
 
     def render(self, asked: _Render) -> Response:
-        assert self.simulators is not None
         if asked.index >= self.copies or not self.has_begun:
             raise UsageError(f"copy must be below {self.copies}, and must have been reset.")
         if (pixels := self.simulators.render(asked.index)) is None:
             return Response(status_code=204)
         Image.fromarray(pixels).save(content := io.BytesIO(), "PNG")
         return Response(content.getvalue(), media_type="image/png")
-
-    def close(self) -> None:
-        """Once any call under way has ended."""
-        self.thread.submit(lambda: self.simulators.close() if self.simulators else None)
-        self.thread.shutdown(wait=False)
 
     def _require_each(self, name: str, values: list[Any]) -> None:
         if len(values) != self.copies:
@@ -148,30 +137,27 @@ class _Sessions:
         if asked.copies > self.most_copies:
             raise TooLargeError(f"copies is over the limit of {self.most_copies:,}.")
         for name in [n for n, x in self.open.items() if time.monotonic() - x.used > _IDLE_SECONDS]:
-            self.open.pop(name).close()
+            self.open.pop(name).simulators.close()
         copies = asked.copies + sum(session.copies for session in self.open.values())
         if copies > self.most_copies or len(self.open) >= _MOST_SESSIONS:
             limits = f"{self.most_copies:,} copies in {_MOST_SESSIONS} sessions"
             raise web.RefusedError(429, f"The server is full: it holds at most {limits}.")
-        name, session = secrets.token_urlsafe(16), _Session(self.env, asked.copies)
-        self.open[name] = session
-        try:
-            await _run(session, _Session.open, None)
-        except BaseException:
-            self.open.pop(name, session).close()
-            raise
+        name = secrets.token_urlsafe(16)
+        self.open[name] = _Session(self.env, asked.copies)
         return {"session": name}
 
     def calling(self, form: Any, method: Callable[[_Session, Any], Any]) -> web.Handler:
         async def handler(request: Request) -> Any:
             asked = await web.read(request, form)
-            return await _run(self._named(asked.session), method, asked)
+            session = self._named(asked.session)
+            answer, session.used = method(session, asked), time.monotonic()
+            return answer
 
         return handler
 
     async def close(self, request: Request) -> dict[str, Any]:
         name = (await web.read(request, _InSession)).session
-        self._named(name).close()
+        self._named(name).simulators.close()
         del self.open[name]
         return {}
 
@@ -179,18 +165,6 @@ class _Sessions:
         if name not in self.open:
             raise web.RefusedError(404, "There is no such session. Start one with /make.")
         return self.open[name]
-
-
-async def _run(session: _Session, method: Callable[[_Session, Any], Any], asked: Any) -> Any:
-    if session.is_busy:
-        raise web.RefusedError(429, "The session's last call has not ended.")
-    session.is_busy, session.used = True, time.monotonic()
-    try:
-        return await asyncio.get_running_loop().run_in_executor(
-            session.thread, method, session, asked
-        )
-    finally:
-        session.is_busy, session.used = False, time.monotonic()
 
 
 @contextlib.contextmanager
@@ -209,4 +183,4 @@ def env_server(env: Env, most_copies: int, api_key: str | None = None) -> Iterat
         yield web.application(handlers, api_key)
     finally:
         for session in list(sessions.open.values()):
-            session.close()
+            session.simulators.close()
