@@ -35,15 +35,16 @@ TASKS, SAMPLES = 2, 8
 
 
 def episode(client: openai.OpenAI, item: str, seed: int) -> tuple[list[str], dict[str, float]]:
-    """The agent. Its tool looks up the first word of the model's first reply."""
+    """The agent. Its tool searches the stock for the words of the model's first reply."""
     stock = {item: random.Random(f"{item} {seed // SAMPLES}").randrange(10, 100)}
-    question = f"How many {item} are in stock? Reply with only the item to look up."
+    question = f"Search the stock for {item}. What is the search word?"
     messages = [{"role": "user", "content": question}]
-    first = client.chat.completions.create(model="", messages=messages, max_tokens=3, seed=seed)
+    first = client.chat.completions.create(model="", messages=messages, max_tokens=6, seed=seed)
     words = re.findall(r"[a-z]+", first.choices[0].message.content.lower())
-    found = stock.get(words[0] if words else "", "none")
-    messages += [first.choices[0].message, {"role": "tool", "content": f"Found {found}. How many?"}]
-    second = client.chat.completions.create(model="", messages=messages, max_tokens=4, seed=seed)
+    found = next((stock[word] for word in words if word in stock), "none")
+    result = {"role": "tool", "content": f"The count is {found}. What is the count?"}
+    messages += [first.choices[0].message, result]
+    second = client.chat.completions.create(model="", messages=messages, max_tokens=7, seed=seed)
     is_right = re.findall(r"\d+", second.choices[0].message.content)[:1] == [str(stock[item])]
     return [first.id, second.id], {"looked_up": found != "none", "accuracy": is_right}
 
@@ -95,7 +96,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/tool_agent"), help="a new folder")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--iterations", type=int, default=16)
+    parser.add_argument("--iterations", type=int, default=12)
     parser.add_argument("--quick", action="store_true", help="only check that the script runs")
     args = parser.parse_args()
     if (args.out / "run").exists():

@@ -38,7 +38,7 @@ def export(
 
     \b
     jaxrl export runs/a --best --format onnx
-    jaxrl export runs/tank --guard --fallback hold --rate 0.2 --envelope 'level=[0,3.5]'
+    jaxrl export runs/tank --guard --fallback 0.1 --rate 0.2 --envelope 'level=[0,3.5]'
     """
     with working():
         numbers = {"fallback": fallback, "low": low, "high": high, "rate": rate}

@@ -1,6 +1,6 @@
 """What an env calls its readings, actions and scenarios, for reports and exports."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from jaxrl.core.env import Env
@@ -26,20 +26,21 @@ class Labels(NamedTuple):
 def labels_of(env: Env) -> Labels:
     """Each from the outermost of the env's wrappers that states it."""
     own, inner = getattr(env, "labels", None), getattr(env, "env", None)
-    own = own if isinstance(own, Labels) else stated_by(env)
+    own = own if isinstance(own, Labels) else _stated_by(env)
     within = labels_of(inner) if isinstance(inner, Env) else Labels()
     return Labels._make(a or b for a, b in zip(own, within, strict=True))
 
 
-def stated_by(env: object) -> Labels:
-    """From an env's attributes. One of another type means something else, and is ignored."""
+def _stated_by(env: Env) -> Labels:
+    """An attribute of another type means something else, and is ignored."""
 
-    def stated(name: str, kind: Any = tuple | list) -> Any:
+    def stated(name: str, kind: Any, usual: Any) -> Any:
         value = getattr(env, name, None)
-        return value if isinstance(value, kind) else None
+        return value if isinstance(value, kind) else usual
 
     sensors, actions, scenarios = (
-        tuple(stated(f"{x}_names") or ()) for x in ("sensor", "action", "scenario")
+        tuple(map(str, stated(f"{x}_names", Iterable, ())))
+        for x in ("sensor", "action", "scenario")
     )
-    units = tuple((stated("units", Mapping) or {}).items())
-    return Labels(sensors, actions, units, stated("sample_time", int | float), scenarios)
+    units = tuple(stated("units", Mapping, {}).items())
+    return Labels(sensors, actions, units, stated("sample_time", int | float, None), scenarios)

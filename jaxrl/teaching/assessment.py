@@ -22,12 +22,11 @@ from jaxrl.teaching.design import Design, Trained
 from jaxrl.teaching.references import NONE, references
 from jaxrl.teaching.roles import space_like
 from jaxrl.teaching.scenarios import Scenario, listed, with_scenarios
-from jaxrl.teaching.sensors import BUILT_IN
+from jaxrl.teaching.sensors import BUILT_IN, MOST_ENTRIES
 from jaxrl.teaching.skills import Scenarios
 from jaxrl.teaching.taught import Taught
 
 _ENDLESS_STEPS = 3_600
-_MOST_ENTRIES = 32
 
 
 class Trace(NamedTuple):
@@ -123,9 +122,7 @@ class _Watched(Taught):
 def _by_entry(stated: Named, sensors: Named) -> Named:
     """Under the names that `_scalars` gives the sensors' entries, as far as it gives them any."""
     found: Named = {}
-    for name in [
-        name for name in stated if name in sensors and sensors[name].size <= _MOST_ENTRIES
-    ]:
+    for name in [name for name in stated if name in sensors and sensors[name].size <= MOST_ENTRIES]:
         rows = stated[name].reshape(sensors[name].size, *stated[name].shape[sensors[name].ndim :])
         found |= dict(zip(dict(_scalars({name: sensors[name]})), rows, strict=True))
     return found
@@ -135,7 +132,7 @@ def _scalars(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, A
     for name, x in tree.items():
         if isinstance(x, Mapping):
             yield from _scalars(x, f"{prefix}{name}.")
-        elif 1 < x.size <= _MOST_ENTRIES:
+        elif 1 < x.size <= MOST_ENTRIES:
             yield from ((f"{prefix}{name}[{i}]", y) for i, y in enumerate(jnp.float32(x).ravel()))
         else:
             yield prefix + name, jnp.float32(x).mean()

@@ -32,38 +32,43 @@ def tracking(
     if not responses:
         return None
     errors, overshoots, steps, times = np.array(responses).T
-    settled = times[~np.isnan(times)]
+    rested, settled = overshoots[~np.isnan(overshoots)], times[~np.isnan(times)]
     return {
         "integrated_error": float(errors.mean()),
-        "overshoot": float(overshoots.mean()),
-        "worst_overshoot": float(overshoots.max()),
-        "overshoot_percent": float(100 * overshoots.sum() / steps.sum())
-        if steps.any()
-        else math.nan,
-        "settling_time": float(settled.mean()) if settled.size else math.nan,
+        "overshoot": _mean(rested),
+        "worst_overshoot": float(rested.max()) if rested.size else math.nan,
+        "overshoot_percent": 100 * _mean(overshoots[steps > 0]) / _mean(steps[steps > 0]),
+        "settling_time": _mean(settled),
         "settled": settled.size / times.size,
     }
 
 
+def _mean(values: np.ndarray) -> float:
+    return float(values.mean()) if values.size else math.nan
+
+
 def _response(readings: Any, set_points: Any, sample_time: float) -> _Response:
-    """Overshoot and settling are those of the last stretch with one set-point."""
+    """Overshoot and settling are those of the last stretch in which the set-point rests."""
     integral = np.nansum(np.abs(readings[1:] - set_points[:, 0])) * sample_time
     end = np.flatnonzero(~np.isnan(set_points[:, 0]))[-1] + 1
     readings, (targets, low, high) = readings[: end + 1], set_points[:end].T
-    moves = np.append(True, targets[1:] != targets[:-1])
-    begin = np.flatnonzero(moves)[-1]
-    # A ramp is one move, from where the set-point last rested.
-    rested = np.flatnonzero(~moves[:begin])
-    before = targets[rested[-1] if rested.size else 0] if begin else math.nan
-    step = targets[-1] - (readings[begin] if np.isnan(before) else before)
+    offsets = targets - targets[-1]
+    noise = _SETTLED_SHARE * np.nanmax(np.abs([*offsets, *(readings[:-1] - targets)]), initial=0)
+    begin = np.flatnonzero(np.append(True, ~(np.abs(offsets) <= noise)))[-1]
+    if begin > 0 and begin == end - 1:
+        return _Response(integral, math.nan, math.nan, math.nan)
+    start = begin - 1  # a ramp is one move, from where the set-point began to come nearer
+    while start > 0 and offsets[start - 1] / offsets[start] > 1:
+        start -= 1
     errors = readings[begin:] - targets[-1]
-    beyond = np.abs(errors[1:]) if step == 0 else np.sign(step) * errors[1:]
+    step = -(errors[0] if start < 0 or np.isnan(offsets[start]) else offsets[start])
     band = _SETTLED_SHARE * max(np.abs(errors).max(), abs(step))
+    step = step * (abs(step) > band)
+    beyond = np.abs(errors[1:]) if step == 0 else np.sign(step) * errors[1:]
     limits = (-band, band) if np.isnan(low[-1]) else (low[-1] - targets[-1], high[-1] - targets[-1])
-    last_outside = np.flatnonzero(
-        np.append(True, ~((errors >= limits[0]) & (errors <= limits[1])))
-    )[-1]
-    time = math.nan if last_outside == errors.size else last_outside * sample_time
+    is_within = (errors >= limits[0]) & (errors <= limits[1])
+    arrival = np.flatnonzero(np.append(True, ~is_within))[-1]
+    time = math.nan if arrival == errors.size else arrival * sample_time
     return _Response(integral, max(beyond.max(), 0), abs(step), time)
 
 
@@ -74,7 +79,7 @@ def travel(actions: np.ndarray, live: np.ndarray) -> float:
 
 def violations(readings: np.ndarray, forbidden: np.ndarray, live: np.ndarray) -> dict[str, Any]:
     """`forbidden` is `[steps, episodes, ranges, 2]`. A reading that is NaN violates a limit."""
-    x = readings[..., None]
+    x = np.nan_to_num(readings, nan=np.nan)[..., None]  # an open range ends at the largest float
     inside = live & ~((x < forbidden[..., 0]) | (x > forbidden[..., 1])).all(-1)
     seen = readings[inside]
     return {

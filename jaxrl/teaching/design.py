@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import jax
+import numpy as np
 
 from jaxrl.agents import chain, frozen, random_agent
 from jaxrl.core import Agent, Env, Named, Policy, trees
@@ -19,7 +20,7 @@ from jaxrl.errors import UsageError, unknown_name
 from jaxrl.teaching import acting, casting, scenarios
 from jaxrl.teaching.roles import Crew, Role
 from jaxrl.teaching.scenarios import Scenario, listed, with_scenarios
-from jaxrl.teaching.sensors import Perceptor, Sensor, located, sensing
+from jaxrl.teaching.sensors import MOST_ENTRIES, Perceptor, Sensor, located, sensing
 from jaxrl.teaching.skills import Scenarios, Skill, Task, learned
 from jaxrl.teaching.taught import Taught
 
@@ -71,6 +72,9 @@ class Design:
         targets = [x for x in self.set_points.values() if isinstance(x, str)]
         for name in {*self.set_points, *targets, *self.limits} - set(sensors):
             raise unknown_name("sensor", name, sensors)
+        for name in (*self.set_points, *self.limits):
+            if getattr(self._readings[name], "size", np.inf) > MOST_ENTRIES:
+                raise UsageError(f"{name!r} must be an array of at most {MOST_ENTRIES} entries.")
         for name, given in self.limits.items():
             ends = coerce(f"The limits of {name!r}", given, tuple[float | None, ...])
             stated = [x for x in ends if x is not None]

@@ -1,6 +1,5 @@
 """The set-points and limits that a design states, for its assessment to measure against."""
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -11,17 +10,19 @@ from jax import Array
 from jaxrl.core import Named
 from jaxrl.teaching.controllers import PID
 from jaxrl.teaching.design import Design
-from jaxrl.teaching.goals import OnSensor
+from jaxrl.teaching.goals import OnSensor, Then
 from jaxrl.teaching.skills import Skill
+from jaxrl.teaching.teacher import Teacher
 
 NONE = float(np.finfo(np.float32).max)  # in place of NaN, which `jax.debug_nans` would stop at
+_AIMING = ("maintain", "approach")
 
 
 class References(NamedTuple):
     """One step's. A range is `[low, high]`, in the units of its sensor.
 
     Attributes:
-        sensors: those that only a teacher's transform gives.
+        sensors: those that goals read, some of which only a teacher's transform gives.
         set_points: by sensor, `[target, low, high]`, with the range within which it has settled.
         forbidden: by sensor, `[ranges, 2]` that it must keep out of.
     """
@@ -61,19 +62,45 @@ def _below(design: Design, top: Skill) -> list[Skill]:
 def _add(found: References, design: Design, skill: Skill, sensed: Named, counts: Array) -> None:
     is_readable = design.planned_for(skill.name) <= sensed.keys()
     own = skill.teacher.sense(sensed) if is_readable else sensed
+    names = {n: n if x is sensed.get(n, x) else f"{skill.name}.{n}" for n, x in own.items()}
+    _add_goals(found, skill.teacher, _pid_goals(skill), own, names, counts)
+    for member, teacher, size in skill.members:
+        if teacher.transform is None or (is_readable and size is None):  # a group's is for one row
+            entries = sensed[member] if isinstance(sensed.get(member), dict) else {}
+            own = teacher.sense(sensed | entries)
+            names = {n: n if x is sensed.get(n) else f"{member}.{n}" for n, x in own.items()}
+            _add_goals(found, teacher, [], own, names, counts)
+
+
+def _add_goals(
+    found: References,
+    teacher: Teacher,
+    of_pids: list[OnSensor],
+    own: Named,
+    names: dict[str, str],
+    counts: Array,
+) -> None:
+    """`own` has the teacher's sensors, which the report calls by their `names`."""
+    goals, in_sequence = (
+        _within(teacher.goal, OnSensor),
+        _within(_within(teacher.goal, Then), OnSensor),
+    )
+    aimed = {goal.sensor for goal in goals if goal.kind in _AIMING}
     targets: dict[str, list[Array]] = {}
-    for goal in _goals(skill):
-        if not all(
-            isinstance(own.get(x), Array) for x in (goal.sensor, goal.target_sensor or goal.sensor)
-        ):
+    for goal in goals + [goal for goal in of_pids if goal.sensor not in aimed]:
+        x = own.get(goal.sensor)
+        target = goal.target if goal.target_sensor is None else own.get(goal.target_sensor)
+        if not isinstance(x, Array) or target is None:
             continue
-        x = own[goal.sensor]
-        name = goal.sensor if x is sensed.get(goal.sensor, x) else f"{skill.name}.{goal.sensor}"
-        found.sensors.update({} if name in sensed else {name: x})
-        target = goal.target if goal.target_sensor is None else own[goal.target_sensor]
-        if goal.kind in ("maintain", "approach"):
-            targets.setdefault(name, []).append(_stacked(x, target, *_band(goal, target)))
-        for low, high in _forbidden(goal, target, x):
+        found.sensors[name := names[goal.sensor]] = x
+        bands = _bands(goal, target)
+        if goal.kind in _AIMING:
+            targets.setdefault(name, []).append(_stacked(x, target, *[*bands, (NONE, NONE)][0]))
+        # A vector is in a region only with all its entries, which a range for each cannot say.
+        ranges = bands if goal.kind == "avoid" and x.size == 1 else []
+        if goal.stop_value is not None and not any(goal is each for each in in_sequence):
+            ranges = [*ranges, _beyond_stop(goal, target, counts)]
+        for low, high in ranges:
             found.forbidden.setdefault(name, []).append(_stacked(x, low, high))
     # Of several goals on one sensor, as in a sequence, none is the set-point throughout.
     for name, (first, *more) in targets.items():
@@ -81,41 +108,30 @@ def _add(found: References, design: Design, skill: Skill, sensed: Named, counts:
         found.set_points.update({} if more else {name: jnp.where(counts, first, before)})
 
 
-def _goals(skill: Skill) -> list[OnSensor]:
-    """Its teacher's, and its PID's target if they give that sensor none."""
-
-    def within(tree: Any, kind: type) -> list[Any]:
-        return [
-            x for x in jax.tree.leaves(tree, lambda x: isinstance(x, kind)) if isinstance(x, kind)
-        ]
-
-    goals = within(skill.teacher.goal, OnSensor)
-    aimed = {goal.sensor for goal in goals if goal.kind in ("maintain", "approach")}
-    tuned = skill.settings.get("agent") if isinstance(skill.settings, Mapping) else None
-    for pid in within(skill.controller or tuned, PID):
-        is_named = isinstance(pid.sensor, str) and isinstance(pid.target_sensor, str | None)
-        if is_named and pid.sensor not in aimed:
-            goals.append(OnSensor("maintain", pid.sensor, pid.target_sensor, pid.target))
-    return goals
+def _within(tree: Any, kind: type) -> list[Any]:
+    return [x for x in jax.tree.leaves(tree, lambda x: isinstance(x, kind)) if isinstance(x, kind)]
 
 
-def _band(goal: OnSensor, target: Any) -> tuple[Any, Any]:
-    if goal.band is not None:
-        return goal.band[0] + goal.relative * target, goal.band[1] + goal.relative * target
-    return (
-        (NONE, NONE)
-        if goal.tolerance is None
-        else (target - goal.tolerance, target + goal.tolerance)
-    )
+def _pid_goals(skill: Skill) -> list[OnSensor]:
+    return [
+        OnSensor("maintain", pid.sensor, pid.target_sensor, pid.target)
+        for pid in _within(skill.controller or (skill.settings or {}).get("agent"), PID)
+        if isinstance(pid.sensor, str) and isinstance(pid.target_sensor, str | None)
+    ]
 
 
-def _forbidden(goal: OnSensor, target: Any, x: Array) -> list[tuple[Any, Any]]:
-    # A vector is in a region only with all its entries, which a range for each cannot say.
-    ranges = [_band(goal, target)] if goal.kind == "avoid" and x.size == 1 else []
-    if (stop := goal.stop_value) is not None:
-        above = {"maximize": False, "minimize": True}.get(goal.kind, stop > target)
-        ranges.append((jnp.where(above, stop, -NONE), jnp.where(above, NONE, stop)))
-    return ranges
+def _bands(goal: OnSensor, target: Any) -> list[tuple[Any, Any]]:
+    shift, spread = goal.relative * target, goal.tolerance
+    bands = [] if goal.band is None else [(goal.band[0] + shift, goal.band[1] + shift)]
+    return bands + ([] if spread is None else [(target - spread, target + spread)])
+
+
+def _beyond_stop(goal: OnSensor, target: Any, counts: Array) -> tuple[Array, Array]:
+    """The range is empty while its skill is idle."""
+    stop: Any = goal.stop_value
+    above = {"maximize": False, "minimize": True}.get(goal.kind, stop > target)
+    low, high = jnp.where(above, stop, -NONE), jnp.where(above, NONE, stop)
+    return jnp.where(counts, low, NONE), jnp.where(counts, high, -NONE)
 
 
 def _stacked(like: Array, *values: Any) -> Array:

@@ -18,6 +18,7 @@ from jaxrl.errors import UsageError, unknown_name
 
 # Every design has these sensors too. A network sees them only if its teacher names them.
 BUILT_IN = ("previous_action", "step_count")
+MOST_ENTRIES = 32  # of a sensor that a report shows entry by entry
 Perceptor = Callable[[Named], Named] | Agent | Policy
 
 
@@ -147,6 +148,11 @@ class Sensing(Agent):
     sensors: tuple[Sensor, ...]
     agent: Agent
     no_action: Tree
+
+    @property
+    def sensors_by_index(self) -> dict[int, str]:
+        """For an export to name its inputs by."""
+        return {x.read: x.name for x in self.sensors if isinstance(x.read, int)}
 
     def _inputs(self, inputs: Named, previous_action: PyTree, count: Array) -> Named:
         read = [(sensor.name, sensor.reading(inputs["obs"])) for sensor in self.sensors]

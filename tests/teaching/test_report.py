@@ -8,7 +8,7 @@ import jaxrl
 from jaxrl import UsageError, teaching as tg
 from jaxrl.cli import main
 from jaxrl.teaching import control_metrics
-from tests.teaching.plants import Slider
+from tests.teaching.plants import Signals, Slider
 
 NAN = np.nan
 
@@ -23,8 +23,14 @@ NAN = np.nan
         ([1, 1, 1, 2, 3.5, 3], [1, 1, 2, 3, 3], (NAN, NAN), (0.25, 0.5, 25, 1.0)),
         ([1, 1, 0.5, 1], [1] * 3, (NAN, NAN), (0.25, 0.5, NAN, 1.5)),
         ([9, 0, 2, 1, 9], [NAN, 1, 1, NAN], (NAN, NAN), (0.5, 1, 100, 1.0)),
+        ([0, 1.5, 1, 1], [1.0001, 0.9999, 1], (NAN, NAN), (0.25, 0.5, 50, 1.0)),
+        ([1.001, 1, 1.5, 1], [1] * 3, (NAN, NAN), (0.25, 0.5, NAN, 1.5)),
+        ([0, 1, 2, 2], [1, 2, 3], (NAN, NAN), (0.5, NAN, NAN, NAN)),
     ],
-    ids=["step", "band", "unsettled", "later step", "ramp", "disturbance", "a child's"],
+    ids=[
+        *("step", "band", "unsettled", "later step", "ramp", "disturbance", "a child's"),
+        *("a noisy target", "a start nearby", "no rest"),
+    ],
 )
 def test_hand_worked_responses(readings, targets, band, expected):
     set_points = np.array([[[x, *band]] for x in targets])
@@ -75,10 +81,20 @@ def test_children_transforms_and_the_design_itself_state_them_too(key):
     np.testing.assert_array_equal(trace.set_points["x"][:, 0, 0], [NAN] * 4 + [-1] * 8)
     np.testing.assert_array_equal(trace.set_points["gain"][..., 0], trace.sensors["x"])
     assert report["violations"]["x"]["steps"] == (trace.sensors["x"] > 1.5).sum() > 0
-    assert report["violations"]["out.x"]["steps"] == (trace.sensors["x"] <= 1.2).sum()
+    assert report["violations"]["out.x"]["steps"] == (trace.sensors["x"][:4] <= 1.2).sum()
     for wrong, cause in [({"y": (0, 1)}, "Unknown sensor"), ({"x": (1, 0)}, r"\(low, high\)")]:
         with pytest.raises(UsageError, match=cause):
             tg.Design(Slider(), skills, limits=wrong)
+
+
+@pytest.mark.slow
+def test_a_teams_members_state_them_too(key):
+    avoiding = tg.avoid("listener", 3, band=(9, 10), tolerance=3.5, fail=False)
+    team = tg.team("t", {"speaker": tg.maintain("speaker", 5), "listener": avoiding})
+    design = tg.Design(Signals(), [team])
+    report = tg.assess(design, design.untrained(), key, 2).summary()["usual"]
+    assert report["tracking"]["speaker"]["integrated_error"] >= 6
+    assert report["violations"]["listener"]["steps"] == 4
 
 
 def output_of(capsys, *words):

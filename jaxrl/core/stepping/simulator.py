@@ -93,7 +93,7 @@ class SimulatorEnv(StandIn):
         attributes: what to set each of those to before an episode, or `UNSET` to leave it alone.
             It is one array, so that setting a number does not change the env's structure.
         eval_copies: how many simulators an evaluation opens.
-        made_from: the `my.module:factory` that gave it, if one did.
+        made_from: `fmu`, `url`, or the `my.module:factory` that gave a Gymnasium env.
     """
 
     settable: tuple[tuple[str, float], ...] = ()

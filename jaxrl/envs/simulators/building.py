@@ -48,7 +48,7 @@ def from_gymnasium(
         subprocess_timeout: the seconds that a copy in a subprocess may take to answer.
         **settings: for the env's constructor.
     """
-    if stored := stand_in():
+    if (stored := stand_in()) and stored.made_from not in ("fmu", "url"):
         return stored
     gymnasium = import_extra("gymnasium", "gymnasium")
     from jaxrl.envs.simulators import gymnasium_adapter
@@ -112,24 +112,27 @@ def from_fmu(
         subprocess_timeout: the seconds that a copy in a subprocess may take to answer.
         **start: values for the FMU's parameters and initial states.
     """
-    if stored := stand_in():
+    if (stored := stand_in()) and stored.made_from == "fmu":
         return stored
     fmu = import_extra("jaxrl.envs.simulators.fmu", "fmu")
     names = {"inputs": inputs, "outputs": outputs, "figures": figures}
     names |= {"reward": reward, "terminated": terminated}  # type: ignore[dict-item]
     options = {"subprocesses": subprocesses, "subprocess_timeout": subprocess_timeout}
     sizes = {"max_steps": max_steps, "eval_copies": eval_copies}
-    return fmu.adapt(path, names, (low, high), step_size, start, **options, **sizes)
+    return fmu.adapt(
+        path, names, (low, high), step_size, start, **options, **sizes, made_from="fmu"
+    )
 
 
 def from_urls(
     urls: str, /, *, timeout: float = 60.0, max_steps: int | None = None, **settings: Any
 ) -> Env:
     """The simulator at a URL, or at several replicas' URLs joined by commas."""
-    if stored := stand_in():
+    if (stored := stand_in()) and stored.made_from == "url":
         return stored
     from jaxrl.envs.simulators.remote.replicas import connect
 
     each = tuple(url.strip().rstrip("/") for url in urls.split(","))
     limit = {} if max_steps is None else {"max_steps": coerce("max_steps", max_steps, Count)}
-    return connect(each, coerce("timeout", timeout, Positive), **limit).replace(**settings)
+    timeout = coerce("timeout", timeout, Positive)
+    return connect(each, timeout, made_from="url", **limit).replace(**settings)

@@ -19,7 +19,7 @@ from jaxrl.core.settings import coerce
 from jaxrl.envs.simulators import gymnasium_spaces
 from jaxrl.envs.simulators.fmu_plant import Plant, Variable, Wiring
 from jaxrl.envs.simulators.gymnasium_adapter import GymnasiumEnv, OwnSpaces
-from jaxrl.errors import UsageError, unknown_name
+from jaxrl.errors import UsageError, logger, unknown_name
 
 _MOST_BYTES, _MOST_DESCRIPTION_BYTES = 2**32, 2**28
 _NOT_NUMBERS = ("String", "Binary", "Clock")
@@ -35,6 +35,9 @@ class _Model:
         known = self.description.modelVariables
         self.variables = {x.name: x for x in known if x.type not in _NOT_NUMBERS}
         self.variables |= {y.name: x for x in self.variables.values() for y in x.aliases}
+
+    def __repr__(self) -> str:
+        return repr(str(self.path))
 
     @functools.cached_property
     def folder(self) -> str:
@@ -94,6 +97,9 @@ def adapt(
         raise UsageError(f"{model.path} needs at least one input and one output that are numbers.")
     step_size, steps = _timing(model, step_size)
     settable = {n: x for n, x in model.start_values().items() if n not in inputs}
+    for name in [n for n, x in zip(("low", "high"), bounds, strict=True) if x is not None]:
+        if name in settable:
+            logger.warning("%s bounds the action. A scenario sets the FMU's own %s.", name, name)
     for name in start.keys() - settable.keys():
         raise unknown_name(f"setting or parameter of {model.path.name}:", name, settable)
     given = {

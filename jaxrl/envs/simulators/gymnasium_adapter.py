@@ -14,7 +14,6 @@ import gymnasium
 import numpy as np
 
 from jaxrl.core import PyTree, Step, spaces
-from jaxrl.core.labels import stated_by
 from jaxrl.core.stepping import watchdog
 from jaxrl.core.stepping.simulator import SimulatorEnv
 from jaxrl.envs.simulators import gymnasium_spaces, gymnasium_worker
@@ -108,7 +107,7 @@ def adapt(
             if figures is None:
                 figures = tuple(_numbers(first.step(_any_action(env, first, info))[4], flags=True))
     figures = tuple(name for name in figures if name != "duration")
-    return env.replace(figures=figures, labels=stated_by(first.unwrapped)).with_settable(settable)
+    return env.replace(figures=figures).with_settable(settable)
 
 
 def _with_masks(

@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxrl.core import Env, PyTree, Step, Wrapper
 from jaxrl.core.env import FOR_HEURISTICS, AgentGroup, reset_env, step_env
+from jaxrl.core.labels import labels_of
 from jaxrl.core.multi_agent import over_agents
 from jaxrl.core.settings import Count, checked
 from jaxrl.core.spaces import Box, Dict, Discrete, MultiDiscrete, Space, stacked
@@ -56,6 +57,12 @@ class _Frames(NamedTuple):
 class FrameStack(_Observing):
     frames: Count
 
+    @property
+    def sensor_names(self) -> list[str]:
+        """The latest frame keeps its names, and `x-1` is the one before."""
+        names, ages = labels_of(self.env).sensor_names, reversed(range(self.frames))
+        return [f"{name}-{age}" if age else name for age in ages for name in names]
+
     def space_of_one(self, space: Any) -> Space:
         if isinstance(space, Dict):
             return Dict({n: x if n in _KEPT else self.space_of_one(x) for n, x in space.items()})
@@ -101,6 +108,12 @@ def frame_stack(env: Env, frames: Count) -> Env:
 
 class Selection(_Observing):
     observed: tuple[Any, ...]
+
+    @property
+    def sensor_names(self) -> list[str]:
+        names = labels_of(self.env).sensor_names
+        is_vector = getattr(self.env.observation_space, "shape", None) == (len(names),)
+        return [names[index] for index in self.observed] if is_vector else []
 
     def space_of_one(self, space: Any) -> Space:
         if isinstance(space, Dict):

@@ -8,6 +8,7 @@ from jax import Array
 
 from jaxrl.core import Env, PyTree, Step, Wrapper, trees
 from jaxrl.core.env import FOR_HEURISTICS, action_mask, reset_env, step_env
+from jaxrl.core.labels import labels_of
 from jaxrl.core.multi_agent import agent_rewards
 from jaxrl.core.settings import Count, checked
 from jaxrl.core.stepping.simulator import is_external
@@ -53,6 +54,11 @@ class ActionRepeat(Wrapper):
     @property
     def max_steps(self) -> int | None:
         return self.env.max_steps and -(-self.env.max_steps // self.repeats)
+
+    @property
+    def sample_time(self) -> float | None:
+        inner = labels_of(self.env).sample_time
+        return inner and inner * self.repeats
 
     def step(self, key: Array, state: PyTree, action: Any) -> tuple[PyTree, Step]:
         def once(state: PyTree, key: Array) -> tuple[PyTree, Step]:

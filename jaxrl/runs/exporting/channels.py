@@ -13,7 +13,7 @@ from jaxrl.runs.exporting.graph import Arrays, Graph, leaf_names, simulator_as_s
 
 _MOST_NUMBERED = 64
 _FLAGS = {
-    "fault": "A reading or a result was not finite, so the action is the fallback.",
+    "fault": "A reading or a result was not finite, so the policy did not act.",
     "outside_envelope": "A reading is beyond the envelope, so the policy did not act.",
 }
 
@@ -65,29 +65,26 @@ class Channels(NamedTuple):
         return arrays
 
 
-def channels_of(env: Env) -> tuple[Channels, Channels]:
+def channels_of(env: Env, graph: Graph) -> tuple[Channels, Channels]:
     """The readings and the actions, as an outside simulator itself has them."""
     own, labels = simulator_as_seen(env), labels_of(env)
+    obs, sensors = own.own_observation(), labels.sensor_names
+    if graph.sensors and not isinstance(obs, dict) and obs.ndim == 1:
+        theirs = dict(enumerate(sensors)) if len(sensors) == obs.size else {}
+        theirs |= {index % obs.size: name for index, name in graph.sensors.items()}
+        sensors = tuple(theirs.get(index, f"obs[{index}]") for index in range(obs.size))
+    unbounded = [jax.tree.map(lambda x, y=y: np.full(x.shape, y), obs) for y in (-np.inf, np.inf)]
+    bounds = [_own_bound(own, _bound(env.action_space, side)) for side in ("low", "high")]
+    return _channels("obs", unbounded, sensors), _channels("action", bounds, labels.action_names)
 
-    def named(root: str, tree: Any) -> Arrays:
-        return dict(
-            zip(leaf_names(root, tree), map(np.asarray, jax.tree.leaves(tree)), strict=True)
-        )
 
-    def channels(root: str, low: Any, high: Any, names: tuple[str, ...]) -> Channels:
-        low, high = named(root, low), named(root, high)
-        fits = root in low and low[root].size == len(names)
-        return Channels(root, low, high, {root: names} if fits else {})
-
-    obs = own.own_observation()
-    unbounded = (jax.tree.map(lambda x, y=y: np.full(x.shape, y), obs) for y in (-np.inf, np.inf))
-    with np.errstate(invalid="ignore"):
-        low, high = (_bound(env.action_space, side) for side in ("low", "high"))
-        low, high = (
-            jax.tree.unflatten(jax.tree.structure(x), _own_bound(own, x)) for x in (low, high)
-        )
-    readings = channels("obs", *unbounded, labels.sensor_names)  # type: ignore[call-arg]
-    return readings, channels("action", low, high, labels.action_names)
+def _channels(root: str, bounds: list[Any], names: tuple[str, ...]) -> Channels:
+    low, high = (dict(zip(leaf_names(root, x), jax.tree.leaves(x), strict=True)) for x in bounds)
+    short = {name: name.removeprefix(f"{root}_") for name in low}
+    vectors = {n: x.size for n, x in low.items() if x.ndim == 1 and x.size <= _MOST_NUMBERED}
+    entries = {n: tuple(f"{short[n]}[{i}]" for i in range(size)) for n, size in vectors.items()}
+    fits = root in low and low[root].size == len(names)
+    return Channels(root, low, high, entries | ({root: names} if fits else {}))
 
 
 def _bound(space: Any, side: str) -> Any:
@@ -99,23 +96,25 @@ def _bound(space: Any, side: str) -> Any:
     return (counts - 1) * (side == "high")
 
 
-def _own_bound(own: Any, bound: Any) -> list[np.ndarray]:
+def _own_bound(own: Any, bound: Any) -> Any:
     """A simulator's choices may start from another number, and have another shape."""
-    theirs = jax.tree.leaves(own.to_own(jax.tree.map(jax.numpy.asarray, bound)))
-    ours = [x.reshape(y.shape) for x, y in zip(jax.tree.leaves(bound), theirs, strict=True)]
-    return [np.where(np.isfinite(x), np.asarray(y), x) for x, y in zip(ours, theirs, strict=True)]
+    with np.errstate(invalid="ignore"):
+        theirs = jax.tree.leaves(own.to_own(jax.tree.map(jax.numpy.asarray, bound)))
+    leaves, structure = jax.tree.flatten(bound)
+    pairs = [(x.reshape(y.shape), np.asarray(y)) for x, y in zip(leaves, theirs, strict=True)]
+    return jax.tree.unflatten(structure, [np.where(np.isfinite(x), y, x) for x, y in pairs])
 
 
 def descriptions(env: Env, graph: Graph, read: Arrays) -> dict[str, dict[str, Any]]:
     """For `policy.json`: what each input and action is, with units and names where known."""
-    (readings, actions), units = channels_of(env), dict(labels_of(env).units)
+    (readings, actions), units = channels_of(env, graph), dict(labels_of(env).units)
 
     def of(channels: Channels, name: str, meaning: str) -> dict[str, Any]:
         found: dict[str, Any] = {"meaning": meaning}
         if unit := units.get(name.removeprefix(f"{channels.root}_")):
             found["unit"] = unit
         entries: list[Any] = [
-            {"name": x, "unit": units.get(x)} for x in channels.entries.get(name, ())
+            {"name": x, "unit": units.get(x, unit)} for x in channels.entries.get(name, ())
         ]
         if name in read:
             entries = [

@@ -9,9 +9,10 @@ import numpy as np
 from jax import Array
 
 from jaxrl.agents import stateless
-from jaxrl.core import Agent, Env, Named, Policy, trees
+from jaxrl.core import Agent, Env, Named, Policy
 from jaxrl.errors import UsageError
 from jaxrl.runs.exporting.channels import channels_of
+from jaxrl.runs.exporting.faults import any_of, is_sound
 from jaxrl.runs.exporting.graph import Arrays, Graph, graph_of, leaf_names, named_carry
 from jaxrl.runs.exporting.guard import Limits
 
@@ -24,7 +25,7 @@ def backup_graph(env: Env, backup: Any, main: Graph, limits: Limits) -> Graph | 
     agent = (
         backup if isinstance(backup, Agent) else stateless(lambda x: {"action": backup(x["obs"])})
     )
-    readings = channels_of(env)[0]
+    readings = channels_of(env, main)[0]
 
     def seen(given: Named) -> Named:
         return {name: jnp.asarray(given[x])[index] for name, (x, index) in readings.places.items()}
@@ -54,40 +55,50 @@ def backup_graph(env: Env, backup: Any, main: Graph, limits: Limits) -> Graph | 
     return Graph(step, inputs, [*limits.low, *(f"next_{n}" for n in memory)], memory)
 
 
-def within_envelope(main: Graph, backup: Graph | None, limits: Limits) -> Graph:
-    """Outside, the policy's carry stands still. Inside, the backup's stays fresh."""
-    own = {name: f"backup_{name}" for name in backup.carry} if backup else {}
+def within_envelope(main: Graph, backup: Graph | None, limits: Limits, examples: Arrays) -> Graph:
+    """Of graphs with faults. It also gives `unanswered`, where neither of them has an action.
+
+    Outside, the policy's carry stands still. Inside, the backup's stays fresh.
+    """
+    other = backup or Graph(lambda _: {}, {}, [], {})
+    own = {name: f"backup_{name}" for name in other.carry}
 
     def step(given: Named) -> Arrays:
-        beyond = [
-            (jnp.float32(given[name][index]) < np.float32(low[index]))
-            | (jnp.float32(given[name][index]) > np.float32(high[index]))
-            for name, (low, high) in limits.envelope.items()
-            for index in _bounded_parts(low, high)
-        ]
-        outside, outputs = any_of(beyond), main.step(given)
-        other = {f"next_{name}": given[name] for name in main.carry}
-        if backup:
-            theirs = backup.step(
-                backup.inputs
-                | {n: given[own.get(n, n)] for n in backup.inputs if own.get(n, n) in given}
-            )
-            other |= {name: _like(name, theirs, outputs[name]) for name in limits.low}
-            other |= {f"next_{new}": theirs[f"next_{old}"] for old, new in own.items()}
-            outputs |= {f"next_{new}": jnp.asarray(backup.inputs[old]) for old, new in own.items()}
-        chosen = trees.where(outside, outputs | other, outputs)
-        return chosen | {"outside_envelope": outside} | ({} if backup else {"falls_back": outside})
+        (outside, is_unknown), ours = _position(given, limits), main.step(given)
+        theirs = other.step({name: given[own.get(name, name)] for name in other.inputs})
+        is_faulty = ours["fault"] | is_unknown
+        outputs = {
+            name: jnp.where(outside, _like(name, theirs, ours[name]), ours[name])
+            if backup
+            else ours[name]
+            for name in limits.low
+        }
+        for name in main.carry:
+            after = ours[f"next_{name}"]
+            outputs[f"next_{name}"] = jnp.where(outside | is_unknown, given[name], after)
+        for old, new in own.items():
+            idle = jnp.where(is_faulty, given[new], other.inputs[old])
+            outputs[f"next_{new}"] = jnp.where(outside, theirs[f"next_{old}"], idle)
+        unanswered = (outside & theirs.get("fault", True)) | (~outside & is_faulty)
+        fault = is_faulty | (outside & theirs.get("fault", False))
+        return outputs | {"fault": fault, "outside_envelope": outside, "unanswered": unanswered}
 
-    inputs = main.inputs | ({new: backup.inputs[old] for old, new in own.items()} if backup else {})
-    outputs = [*main.outputs, *(f"next_{name}" for name in own.values()), "outside_envelope"]
-    carry = {new: f"the backup's {backup.carry[old]}".strip() for old, new in own.items() if backup}
-    return Graph(step, inputs, outputs, main.carry | carry)
+    read = {*main.inputs, *limits.envelope, *(other.inputs.keys() - own.keys())}
+    inputs = {name: x for name, x in examples.items() if name in read}
+    inputs |= {own.get(name, name): x for name, x in other.inputs.items()}
+    carry = main.carry | {new: f"the backup's {other.carry[x]}".strip() for x, new in own.items()}
+    outputs = [*limits.low, *(f"next_{name}" for name in carry), "fault", "outside_envelope"]
+    return main._replace(step=step, inputs=inputs, outputs=outputs, carry=carry)
 
 
-def _bounded_parts(low: np.ndarray, high: np.ndarray) -> list[Any]:
-    """Indices that leave an unbounded entry unread."""
-    is_bounded = np.isfinite(low) | np.isfinite(high)
-    return [...] if is_bounded.all() else [tuple(x) for x in np.argwhere(is_bounded).tolist()]
+def _position(given: Named, limits: Limits) -> tuple[Array, Array]:
+    """Whether a sound reading is beyond the envelope, and whether one that it bounds is broken."""
+    beyond, broken = [], []
+    for name, (low, high) in limits.envelope.items():
+        x = jnp.float32(given[name])
+        beyond.append(is_sound(x) & ((x < np.float32(low)) | (x > np.float32(high))))
+        broken.append(~is_sound(x) & limits.bounded(name))
+    return any_of(beyond), any_of(broken)
 
 
 def _like(name: str, outputs: Arrays, like: Array) -> Array:
@@ -96,7 +107,3 @@ def _like(name: str, outputs: Arrays, like: Array) -> Array:
     action = jnp.reshape(outputs[name], like.shape)
     is_rounded = jnp.issubdtype(action.dtype, jnp.floating) and like.dtype.kind != "f"
     return (jnp.round(action) if is_rounded else action).astype(like.dtype)
-
-
-def any_of(flags: list[Array]) -> Array:
-    return sum((jnp.sum(x.astype(jnp.int32)) for x in flags), jnp.int32(0)) > 0

@@ -1,7 +1,7 @@
 """A greedy policy as a function of named arrays, which is what every format stores."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -20,12 +20,14 @@ class Graph(NamedTuple):
         step: from the inputs to the outputs, by name. The next `carry_0` is `next_carry_0`.
         inputs: an example of each, which for the carry is its first value.
         carry: what each input that is passed back remembers, if that has a name.
+        sensors: the names that a design gives to entries of the observation, by index.
     """
 
     step: Callable[[Named], Arrays]
     inputs: Arrays
     outputs: list[str]
     carry: dict[str, str]
+    sensors: Mapping[int, str] = {}
 
     def flat(self, *inputs: Any) -> tuple[Any, ...]:
         outputs = self.step(dict(zip(self.inputs, inputs, strict=True)))
@@ -38,6 +40,7 @@ class Graph(NamedTuple):
             {name: x for name, x in self.inputs.items() if name not in unread},
             [name for name in self.outputs if name.removeprefix("next_") not in unread],
             {name: x for name, x in self.carry.items() if name not in unread},
+            self.sensors,
         )
 
 
@@ -57,7 +60,8 @@ def graph_of(env: Env, policy: Policy) -> Graph:
         carry, action = policy.act(carry, own.from_own(obs), **rewards)
         return dict(zip(outputs, jax.tree.leaves((own.to_own(action), carry)), strict=True))
 
-    return Graph(step, dict(zip(names, examples, strict=True)), outputs, memory)
+    sensors = getattr(policy.agent, "sensors_by_index", {})
+    return Graph(step, dict(zip(names, examples, strict=True)), outputs, memory, sensors)
 
 
 def named_carry(carry: PyTree, root: str = "carry") -> dict[str, str]:

@@ -27,11 +27,12 @@ class Guard:
     Attributes:
         fallback: the action on a fault, or `"hold"` for the last one; by default that nearest 0.
         low, high: limits on the action, within the env's own.
-        rate: the most that the action may change in a step. Only a fault moves it faster.
+        rate: the most that the action may change in a step. Only the fallback comes faster.
         envelope: `(low, high)` by the name of a reading, where None is no bound. Beyond these the
             policy rests, the output `outside_envelope` is set, and `backup` acts.
         backup: a function from the readings by name to an action, an agent such as `teaching.pid`
-            that observes those, or a policy for the env. Without one, the fallback is given.
+            that observes those, or a policy for the env. Without one, the fallback is given,
+            and in place of `"hold"` the default.
     """
 
     fallback: Any = None
@@ -53,6 +54,10 @@ class Limits:
     rate: Arrays | None
     envelope: dict[str, tuple[np.ndarray, np.ndarray]]
 
+    def bounded(self, name: str) -> np.ndarray:
+        """Which entries of a reading the envelope bounds."""
+        return np.isfinite(self.envelope.get(name, (np.inf, np.inf))).any(0)
+
     def as_json(self, guard: Guard) -> dict[str, Any]:
         numbers = {"fallback": self.fallback, "low": self.low, "high": self.high, "rate": self.rate}
         stated = jax.tree.map(lambda x: np.asarray(x).tolist(), numbers)
@@ -64,7 +69,7 @@ class Limits:
 
 
 def limits_of(guard: Guard, env: Env, graph: Graph) -> Limits:
-    readings, actions = channels_of(env)
+    readings, actions = channels_of(env, graph)
     low = _each(np.maximum, actions.filled("low", guard.low, actions.low), actions.low)
     high = _each(np.minimum, actions.filled("high", guard.high, actions.high), actions.high)
     holds = isinstance(guard.fallback, str) and guard.fallback.lower() == HOLD

@@ -92,7 +92,9 @@ class RunKind(abc.ABC):
         return self._open_alone(saved).policy
 
     def _open_alone(self, saved: Saved) -> Loaded:
-        """Without reaching any outside simulator, so its env cannot be stepped."""
+        """Without reaching any outside simulator, unless the env is to change."""
+        if any(name.startswith("env") for name in saved.overrides):
+            return self.open(saved)
         with simulator_file.standing_in(saved.path):
             return self.open(saved)
 

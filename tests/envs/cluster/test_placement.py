@@ -6,7 +6,7 @@ import pytest
 import jaxrl
 from jaxrl import UsageError
 from jaxrl.envs.cluster import heuristics, node_scorer, pod_placement
-from jaxrl.envs.cluster.placement import files
+from jaxrl.envs.cluster.placement import files, leftovers
 from jaxrl.envs.cluster.placement.heuristics import NO_POD
 from jaxrl.envs.cluster.placement.workload import Node, Pod
 from jaxrl.runs.cluster.placing import allocation_curve
@@ -143,3 +143,10 @@ def test_the_published_table(workload, data):
     print(workload, np.round(own, 2).tolist())
     means, deviations = np.array(PUBLISHED[workload].split(), float).reshape(-1, 2).T
     assert np.all(np.abs(own - means) <= np.maximum(0.2, 1.35 * deviations))
+
+
+def test_a_free_share_is_worth_the_dual_prices_of_the_pods_that_fit_it():
+    # Each 700 needs a GPU, and leaves room for all the 300s, which so cost nothing. 500s pair up.
+    units = np.repeat([700, 300, 500], [10, 5, 4])
+    worth = np.linspace(0, 1, 1001) - leftovers.unpackable(units)
+    np.testing.assert_allclose(worth[[299, 300, 500, 699, 700]], [0, 0, 0.5, 0.5, 1], atol=1e-6)

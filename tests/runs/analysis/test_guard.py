@@ -6,7 +6,7 @@ import onnxruntime
 import pytest
 
 import jaxrl
-from jaxrl import UsageError, agents, spaces, teaching as tg
+from jaxrl import UsageError, agents, envs, spaces, teaching as tg
 from jaxrl.runs import Guard
 from tests.envs.fmus import Tanks
 from tests.envs.simulators import Counter
@@ -122,6 +122,7 @@ def test_without_faults_a_guard_changes_no_action_and_drops_unread_inputs(tmp_pa
             [0.4, 2],
             [0.4, 0.5],
         ),
+        (Guard(envelope={"upper": (0, 0.5)}, fallback="hold"), [0.4, NAN, 2], [0.4, 0.4, 0]),
         (Guard(envelope={"upper": (0, 0.5)}, backup=reading(1)), [0.4, 2], [0.4, 0.9]),
     ],
 )
@@ -135,10 +136,28 @@ def test_limits_and_fallbacks(guard, readings, actions, format, tmp_path):
         assert [x["outside_envelope"] for x in outputs] == [x > limit for x in readings]
 
 
+def test_a_broken_reading_does_not_stop_the_backup_that_ignores_it(tmp_path):
+    guard = Guard(fallback="hold", envelope={"upper": (0, 2)}, backup=lambda s: 0.1)
+    shipped = Shipped(tmp_path, Tanks(), reading(1), guard)
+    outputs = [shipped(x) for x in ([1, 0.8], [1, NAN], [3, NAN], [3e38, 0.5])]
+    found = [(x["action"][0], x["fault"], x["outside_envelope"]) for x in outputs]
+    np.testing.assert_allclose(found, [(0.8, 0, 0), (0.8, 1, 0), (0.1, 1, 1), (0.1, 1, 0)])
+
+
+def test_names_and_the_sample_time_follow_wrappers_and_a_designs_sensors(tmp_path):
+    env = envs.action_repeat(envs.frame_stack(envs.select_observations(Tanks(), (1, 0)), 2), 4)
+    design = tg.Design(env, [tg.programmed("a", tg.pid("top"))], [tg.Sensor("top", -1)])
+    notes = Shipped(tmp_path, env, design.policy()).notes
+    names = [x["name"] for x in notes["descriptions"]["obs"]["entries"]]
+    assert (names, notes["sample_time"]) == (["lower-1", "upper-1", "lower", "top"], 2)
+
+
 def test_a_result_that_overflows_is_a_fault_too(tmp_path):
-    unlimited = tg.Design(Tanks(), [tg.programmed("a", tg.pid("lower", ki=1.0))]).policy()
+    unlimited = tg.Design(
+        Tanks(), [tg.programmed("a", tg.pid("lower", kp=0, ki=1.0, dt=0.6))]
+    ).policy()
     shipped = Shipped(tmp_path, Tanks(), unlimited)
-    assert [bool(shipped([0, x])["fault"]) for x in (1, 3e38, 3e38, 1)][2:] == [True, False]
+    assert [bool(shipped([0, x])["fault"]) for x in (1, 9e29, 9e29, 1)][2:] == [True, False]
 
 
 def test_a_simulators_own_choices_and_dict_readings_are_guarded(tmp_path):

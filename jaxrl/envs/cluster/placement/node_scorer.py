@@ -17,7 +17,7 @@ from jaxrl.errors import UsageError
 
 # Each feature's first weight, and what a step of 1 in its parameter adds to that.
 FEATURES = {
-    "fragmentation": (0.65, 0.5),
+    "fragmentation": (0.4, 0.3),
     "short_of_half_the_cpu": (0.0, 1.0),
     "short_of_most_cpu": (1.0, 1.0),
     "short_of_cpu": (1.0, 1.0),
@@ -25,6 +25,7 @@ FEATURES = {
     "short_of_memory": (0.0, 0.5),
     "wanted_model": (-0.25, 1.0),
     "unfillable": (0.0, 1.0),
+    "unpackable": (3.0, 1.0),
     "shared_gpus": (0.05, 0.1),
     "squared_shares": (0.0, 0.2),
     "squared_gpus": (-0.008, 0.02),
@@ -87,6 +88,7 @@ class NodeScorer(ByScore):
             jnp.maximum(gpus - memory, 0),
             gpus * jnp.asarray(workload.pressure)[workload.model_of(node.kind)],
             over_gpus(lambda x: jnp.asarray(workload.unfilled).at[x].get(mode="clip")),
+            over_gpus(lambda x: jnp.asarray(workload.unpackable).at[x].get(mode="clip")),
             over_gpus(lambda x: ((x > 0) & (x < WHOLE_GPU)).astype(jnp.float32)),
             over_gpus(lambda x: x / WHOLE_GPU * (1 - x / WHOLE_GPU)),
             gpus**2 / 8,
@@ -99,7 +101,7 @@ class NodeScorer(ByScore):
 def node_scorer(env: Env, hidden: Widths = (), activation: Activation = "tanh") -> Agent:
     """A placement policy for `es` to train. It takes the node and GPU whose cost rises least.
 
-    A node's cost is a weighted sum of thirteen features, such as its fragmentation and its GPUs
+    A node's cost is a weighted sum of fourteen features, such as its fragmentation and its GPUs
     that are short of CPU. They are relative to the env's workload, so weights carry over to others.
 
     Args:

@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxrl.core import Struct
 from jaxrl.envs.cluster.placement.files import WHOLE_GPU, Listing
+from jaxrl.envs.cluster.placement.leftovers import unfilled, unpackable
 from jaxrl.errors import UsageError, logger
 
 _TYPICAL_PERCENT = 95
@@ -57,6 +58,7 @@ class Workload(Struct):
     several: `[models, levels + 1, G + 1]` likewise for those of several, by the whole GPUs free.
     typical: how many pods are typical.
     unfilled: `[units + 1]` the part of a GPU that random pods are expected to leave unused.
+    unpackable: `[units + 1]` the size of a free share less its worth in the best packing.
     pressure: `[models]` the part of each model's capacity that pods which name models ask for.
     per_gpu: `[2]` the CPU and memory that pods ask for with each whole GPU, on average.
     """
@@ -70,6 +72,7 @@ class Workload(Struct):
     several: Array
     typical: int
     unfilled: Array
+    unpackable: Array
     pressure: Array
     per_gpu: Array
 
@@ -126,7 +129,8 @@ def workload_of(nodes: Listing, pods: Listing) -> Workload:
     capacity = np.bincount(models, nodes.amounts[:, 2]) / nodes.amounts[:, 2].sum()
     per_gpu = np.maximum([cpu[gpus > 0].sum(), memory[gpus > 0].sum()], 1) / demand.sum()
     whole = (np.asarray(x, np.int32) for x in (kinds, node_kinds.ravel(), table, shapes, *tables))
-    real = _unfilled(units[gpus > 0]), named / np.maximum(capacity, 1e-9), per_gpu
+    leftovers = unfilled(units[gpus > 0]), unpackable(units[gpus > 0])
+    real = *leftovers, named / np.maximum(capacity, 1e-9), per_gpu
     return Workload(*whole, sum(typical.values()), *map(np.float32, real))  # type: ignore[arg-type,call-arg]
 
 
@@ -184,11 +188,3 @@ def _fitting(
             allowed = accepted[spec] >> np.arange(models) & 1
             table[:, np.searchsorted(levels, cpu) + 1, column] += count * allowed
     return levels, *(table.cumsum(1).cumsum(2) for table in (single, several))
-
-
-def _unfilled(units: np.ndarray) -> np.ndarray:
-    """Each free amount takes a random one of the pods that fit it, until none does."""
-    counts, left = np.bincount(units, minlength=WHOLE_GPU + 1), np.arange(WHOLE_GPU + 1.0)
-    for free in range(units.min(), WHOLE_GPU + 1):
-        left[free] = np.average(left[free - 1 :: -1], weights=counts[1 : free + 1])
-    return left / WHOLE_GPU

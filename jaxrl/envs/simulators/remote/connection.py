@@ -65,6 +65,7 @@ class Connection:
     def send(self, call: str, body: dict[str, Any] | None = None) -> None:
         if time.monotonic() - self._used > _IDLE_SECONDS:
             self.close()
+        self._used = time.monotonic()  # the answer may lie unread while another server is slow
         self._call, data = call, None if body is None else json.dumps(body).encode()
         try:
             self._http.request(
@@ -82,7 +83,6 @@ class Connection:
             response.read()  # which raises if the answer was cut short
         except (OSError, http.client.HTTPException) as error:
             raise self._lost(error) from None
-        self._used = time.monotonic()
         if response.status >= 300:
             kind = UnreachableError if response.status in _UNAVAILABLE else SimulatorError
             cause = _message(content) or response.reason

@@ -69,12 +69,14 @@ class SkillPlan(StagePlan):
         summary |= findings.scenarios(env) | _of_stages(done)
         simulator_file.write(path, env)
         episodes, key = min(options.eval_episodes, assessing.EPISODES), scoring.episodes_key(0)
+        of_skills = summary["limits"]
+        summary["limits"] = [*of_skills, {"met": False, "text": "the design could not be assessed"}]
         with best_effort(out := path / "assessment"):
             assessment = teaching.assess(
                 self.design, trained, key, episodes, steps=options.eval_steps
             )
             scored = assessment.summary()
-            summary["limits"] += findings.assessed_limits(scored)
+            summary["limits"] = of_skills + findings.assessed_limits(scored)
             summary["scenarios"] = {n: {k: x[k] for k in _IN_SUMMARY} for n, x in scored.items()}
             assessing.write(assessment, out)
         return Run(path, summary, policy)

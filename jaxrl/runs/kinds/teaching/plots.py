@@ -85,11 +85,14 @@ def _draw_references(axes: Axes, trace: Trace, name: str) -> None:
     if name in trace.forbidden:
         seen, ranges = trace.sensors[name][trace.live], trace.forbidden[name][live, 0]
         for ends in ranges.swapaxes(0, 1):  # of each range, the end that faces the readings
-            nearer = ends[:, np.abs(np.float64(ends[0]) - trace.start[name][0]).argmin()]
-            if np.abs(seen - nearer[0]).min() <= _FARTHEST_LIMIT * np.ptp(seen):
-                lines.append(("limit", nearer))
+            if not (applies := ends[:, 0] <= ends[:, 1]).any():
+                continue
+            first = np.float64(ends[applies.argmax()])
+            side = np.abs(first - trace.start[name][0]).argmin()
+            if np.abs(seen - first[side]).min() <= _FARTHEST_LIMIT * np.ptp(seen):
+                lines.append(("limit", np.where(applies, ends[:, side], np.nan)))
             else:
-                note = f"limit at {nearer[0]:.4g}"
+                note = f"limit at {first[side]:.4g}"
                 axes.annotate(
                     note, (0.99, 0.05), xycoords="axes fraction", ha="right", color="tab:red"
                 )
