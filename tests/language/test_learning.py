@@ -60,6 +60,7 @@ def test_dpo_learns_the_preference():
         assert metrics["chosen_reward"][-1] > 0 > metrics["rejected_reward"][-1]
 
 
+@pytest.mark.slow
 def test_grpo_learns_and_leaves_the_base_alone():
     learner = language.grpo(
         tiny.model(), tiny.letters(), iterations=40, learning_rate=0.005, **SIZES

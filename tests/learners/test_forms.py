@@ -39,7 +39,7 @@ def trained(learner, form, key):
         return jax.jit(lambda key: learner.train(key))(key)
 
 
-@pytest.mark.parametrize("name", quick_only(RECIPES, "ppo", "dqn"))
+@pytest.mark.parametrize("name", quick_only(RECIPES, "ppo"))
 def test_both_forms_make_the_same_updates(name, key):
     learner = RECIPES[name]()
     (state, metrics), (expected, expected_metrics) = (

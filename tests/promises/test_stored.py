@@ -60,7 +60,7 @@ def test_training_goes_on_from_the_checkpoint(name, stored):
     assert int(after[-1]["steps"]) == 2 * steps
 
 
-@pytest.mark.parametrize("name", quick_only(["stages", "sequence", "design"], "sequence"))
+@pytest.mark.parametrize("name", quick_only(["stages", "sequence", "design"], "stages"))
 def test_finished_stages_are_kept(name, stored):
     before = summary(stored / name)
     after = jaxrl.run(stored / name, out=stored / name, progress=False).summary

@@ -60,7 +60,7 @@ def test_a_stored_config_reads_back_whole(tmp_path):
 
 
 def slow_to_import(preset):
-    is_slow = "/" in preset and "cluster/" not in preset and preset != "ppo brax/hopper"
+    is_slow = "/" in preset and "cluster/" not in preset
     return pytest.param(preset, marks=[pytest.mark.slow] * is_slow)
 
 
