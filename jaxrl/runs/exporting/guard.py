@@ -56,7 +56,7 @@ class Limits:
 
     def bounded(self, name: str) -> np.ndarray:
         """Which entries of a reading the envelope bounds."""
-        return np.isfinite(self.envelope.get(name, (np.inf, np.inf))).any(0)
+        return np.asarray(np.isfinite(self.envelope.get(name, (np.inf, np.inf))).any(0))
 
     def as_json(self, guard: Guard) -> dict[str, Any]:
         numbers = {"fallback": self.fallback, "low": self.low, "high": self.high, "rate": self.rate}

@@ -59,7 +59,8 @@ def _limited(limits: Limits, name: str, outputs: Arrays, previous: Array | None)
             action = jnp.clip(action, previous - rate, previous + rate)
         if limits.holds:  # but not the action that has led out of the envelope
             safe = jnp.where(outputs.get("outside_envelope", False), fallback, previous)
-    return jnp.clip(jnp.where(outputs.get("unanswered", outputs["fault"]), safe, action), low, high)
+    falls_back = outputs["unanswered" if limits.envelope else "fault"]
+    return jnp.clip(jnp.where(falls_back, safe, action), low, high)
 
 
 def _finite32(x: np.ndarray) -> np.ndarray:

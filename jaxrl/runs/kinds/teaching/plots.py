@@ -87,7 +87,7 @@ def _draw_references(axes: Axes, trace: Trace, name: str) -> None:
         for ends in ranges.swapaxes(0, 1):  # of each range, the end that faces the readings
             if not (applies := ends[:, 0] <= ends[:, 1]).any():
                 continue
-            first = np.float64(ends[applies.argmax()])
+            first = ends[applies.argmax()].astype(np.float64)
             side = np.abs(first - trace.start[name][0]).argmin()
             if np.abs(seen - first[side]).min() <= _FARTHEST_LIMIT * np.ptp(seen):
                 lines.append(("limit", np.where(applies, ends[:, side], np.nan)))
