@@ -44,15 +44,10 @@ def _second_kitchen(env: Any, state: Any) -> np.ndarray:
     return np.asarray(drawing.OvercookedV2Visualizer()._render_state(jax.device_put(state)))
 
 
-def _by_itself(env: Any, state: Any) -> np.ndarray:
-    return np.asarray(env.render(jax.device_put(state)))
-
-
 BY_FAMILY: dict[str, Callable[[Any, Any], np.ndarray]] = {
     "SimpleMPE": _particles,
     **dict.fromkeys(["SMAX", "EnemySMAX"], _battle),
     "JaxNav": _robots,
     "Overcooked": _kitchen,
     "OvercookedV2": _second_kitchen,
-    **dict.fromkeys(["InTheGrid_2p", "InTheMatrix"], _by_itself),
 }

@@ -18,7 +18,7 @@ _MODEL = "model."
 _SCALED = {
     "motor_scale": ("actuator_gear", "actuator.gear"),
     "mass_scale": ("body_mass", "body_inertia", "link.inertia.mass", "link.inertia.i"),
-    "damping_scale": ("dof_damping", "dof.damping"),
+    "damping_scale": ("dof_damping", "dof.damping", "link.constraint_ang_damping"),
 }
 
 

@@ -128,7 +128,7 @@ def test_a_brax_object_loses_its_training_wrappers(key):
 @pytest.mark.parametrize(
     ("name", "settings", "mass"),
     [
-        ("brax/inverted_pendulum", {"backend": "spring"}, "link.inertia.mass"),
+        ("brax/hopper", {"backend": "spring"}, "link.inertia.mass"),
         ("brax/inverted_pendulum", {"backend": "generalized"}, "link.inertia.mass"),
         ("brax/inverted_pendulum", {"backend": "mjx"}, "body_mass"),
         ("playground/CartpoleBalance", {}, "body_mass"),
@@ -141,9 +141,13 @@ def test_a_robots_model_is_drawn_for_each_episode(name, settings, mass, key):
     def outcome(mass_scale, damping_scale, factor):
         changes = {"mass_scale": mass_scale, "damping_scale": damping_scale}
         env = robot.replace(**changes, **{f"model.{mass}": factor * usual})
-        return jaxrl.record(env, always([0.3]), key, 1, steps=4).next_obs[-1, 0]
+        return jaxrl.record(
+            env, always([0.3] * robot.action_space.shape[0]), key, 1, steps=4
+        ).next_obs[-1, 0]
 
-    cases = jnp.array([[1, 1, 1], [3, 1, 1], [1, 1000, 1], [1, 1, 3]], jnp.float32)
+    cases = jnp.array(
+        [[1, 1, 1], [3, 1, 1], [1, 0 if "hopper" in name else 1000, 1], [1, 1, 3]], jnp.float32
+    )
     plain, *changed = jax.jit(jax.vmap(outcome))(*cases.T)
     assert [np.abs(obs - plain).max() > 1e-3 for obs in changed] == [True] * 3
 

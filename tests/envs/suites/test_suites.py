@@ -264,7 +264,7 @@ def test_a_playground_randomiser_draws_a_model_for_each_episode(key):
         *("jumanji/Knapsack-v1", "jumanji/Snake-v1", "navix/Navix-DoorKey-5x5-v0"),
         *("craftax/Craftax-Classic-Symbolic-v1", "jaxmarl/MPE_simple_spread_v3"),
         *("jaxmarl/HeuristicEnemySMAX", "jaxmarl/overcooked", "jaxmarl/overcooked_v2"),
-        *("jaxmarl/jaxnav", "jaxmarl/storm_2p", "pgx/tic_tac_toe"),
+        *("jaxmarl/jaxnav", "pgx/tic_tac_toe"),
     ],
 )
 def test_a_wrapped_env_is_drawn_by_its_suite(name, tmp_path):
