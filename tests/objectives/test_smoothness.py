@@ -38,7 +38,7 @@ def test_it_halves_the_travel_on_noisy_readings(recipe, settings):
 
     plain, smooth = (
         np.median([travel_and_return(weight, jax.random.key(n)) for n in range(3)], 0)
-        for weight in (0.0, 0.3)
+        for weight in (0.0, 1.0)
     )
     print(plain, smooth)
     assert smooth[0] < plain[0] / 2

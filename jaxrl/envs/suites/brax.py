@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxrl.core import Env, PyTree, Step, spaces
@@ -78,7 +79,23 @@ class BraxEnv(Robot):
     @property
     def brax_env(self) -> Any:
         """Brax's env, with these settings in its `System`."""
+        if getattr(self._source.env, "backend", None) in ("spring", "positional"):
+            self._refuse_ignored_settings()
         return _with_system(self._source.env, self.with_physics(self.usual_model))
+
+    def _refuse_ignored_settings(self) -> None:
+        """These back ends raise each mass to `1 - spring_mass_scale`, and damp joints their way."""
+        usual, ignored = self.usual_model, ["dof.damping", "dof_damping", "body_mass"]
+        if np.all(np.asarray(usual.spring_mass_scale) == 1):
+            ignored += ["mass_scale", "link.inertia.mass"]
+        if not np.asarray(usual.link.constraint_ang_damping).any():
+            ignored += ["damping_scale"]
+        for name in ignored:
+            if name in (self.model or {}) or vars(self).get(name) is not None:
+                raise UsageError(
+                    f"On spring and positional back ends, {name} does not change {self.name}. "
+                    "Set backend=mjx, or for Brax's own arrays backend=generalized."
+                )
 
     def reset(self, key: Array) -> tuple[Timed, PyTree]:
         inner = self.brax_env.reset(key)

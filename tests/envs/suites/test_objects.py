@@ -128,7 +128,7 @@ def test_a_brax_object_loses_its_training_wrappers(key):
 @pytest.mark.parametrize(
     ("name", "settings", "mass"),
     [
-        ("brax/hopper", {"backend": "spring"}, "link.inertia.mass"),
+        ("brax/walker2d", {"backend": "spring"}, "link.inertia.mass"),
         ("brax/inverted_pendulum", {"backend": "generalized"}, "link.inertia.mass"),
         ("brax/inverted_pendulum", {"backend": "mjx"}, "body_mass"),
         ("playground/CartpoleBalance", {}, "body_mass"),
@@ -146,7 +146,7 @@ def test_a_robots_model_is_drawn_for_each_episode(name, settings, mass, key):
         ).next_obs[-1, 0]
 
     cases = jnp.array(
-        [[1, 1, 1], [3, 1, 1], [1, 0 if "hopper" in name else 1000, 1], [1, 1, 3]], jnp.float32
+        [[1, 1, 1], [3, 1, 1], [1, 0 if "walker" in name else 1000, 1], [1, 1, 3]], jnp.float32
     )
     plain, *changed = jax.jit(jax.vmap(outcome))(*cases.T)
     assert [np.abs(obs - plain).max() > 1e-3 for obs in changed] == [True] * 3
@@ -156,6 +156,15 @@ def test_a_robots_model_is_drawn_for_each_episode(name, settings, mass, key):
     factors = states[f"model.{mass}"][:, -2:] / usual[-2:]
     assert 0.5 <= factors.min() < factors.max() <= 2
     assert len(np.unique(factors)) == 32
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "setting"), [("hopper", "mass_scale"), ("inverted_pendulum", "damping_scale")]
+)
+def test_a_setting_that_the_back_end_would_ignore_is_refused(name, setting, key):
+    with pytest.raises(jaxrl.UsageError, match=f"{setting} does not change {name}"):
+        jaxrl.make(f"brax/{name}", **{setting: 2.0}).reset(key)
 
 
 def test_an_objects_derived_settings_follow_those_that_they_derive_from():
