@@ -2,6 +2,7 @@
 
 import argparse
 import concurrent.futures
+import operator
 import statistics
 import tempfile
 import time
@@ -21,7 +22,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--tokens", type=int, default=64)
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=15)
     args = parser.parse_args()
 
     model = language.load_model(args.model)
@@ -57,11 +58,11 @@ def main() -> None:
                 for name, side in sides.items():
                     began = time.perf_counter()
                     rates[name].append(side() / (time.perf_counter() - began))
-    alone = statistics.median(rates["one request"][1:])
     for name, (_, *timed) in rates.items():  # the first turn compiles
         rate = statistics.median(timed)
         spread = f"{min(timed):.1f} to {max(timed):.1f}"
-        print(f"{name}: {rate:.1f} tokens/s ({spread}), {rate / alone:.2f}× one request")
+        ratio = statistics.median(map(operator.truediv, timed, rates["one request"][1:]))
+        print(f"{name}: {rate:.1f} tokens/s ({spread}), {ratio:.2f}× the same turn's one request")
 
 
 if __name__ == "__main__":

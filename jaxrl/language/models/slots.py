@@ -17,6 +17,7 @@ from jaxrl.language.models.attention import KeyValues
 from jaxrl.language.models.decoding import Cache, Decoding, as_cache
 from jaxrl.language.models.model import model_of
 from jaxrl.language.models.next_token import draw, log_prob_of
+from jaxrl.language.models.precision import numbers, rounded
 from jaxrl.language.models.sampling import read_prompts
 
 SEGMENT = 8
@@ -69,12 +70,30 @@ def placed(cache: KeyValues, prompt: KeyValues, slot: int) -> KeyValues:
     return jax.tree.map(write, cache, prompt)
 
 
+@jax.jit
+@tuning.on_default_device()
+def widened_head(policy: Policy) -> Array | None:
+    """For a single slot a CPU reads the head in float32, and would widen it for every segment."""
+    model = model_of(policy)
+    if tuning.form().fuses or model.dtype == "float32":
+        return None
+    return rounded(numbers(model.decoder(policy.variables).head), model.dtype)
+
+
 @functools.partial(jax.jit, static_argnums=(3, 4), donate_argnums=1)
 @tuning.on_default_device()
 def extend(
-    policy: Policy, cache: KeyValues, slots: Slots, stops: tuple[int, ...], alternatives: int
+    policy: Policy,
+    cache: KeyValues,
+    slots: Slots,
+    stops: tuple[int, ...],
+    alternatives: int,
+    head: Array | None,
 ) -> tuple[KeyValues, Segment]:
-    """Draw up to `SEGMENT` tokens in each slot. The cache must have room for them all."""
+    """Draw up to `SEGMENT` tokens in each slot. The cache must have room for them all.
+
+    `head` is what `widened_head` gives, or None.
+    """
     model, count = model_of(policy), len(slots.last)
     decoder, sampling = model.decoder(policy.variables), model.sampling.for_each(slots.settings)
     real = jnp.arange(cache.keys.shape[3]) < slots.cached[:, None]
@@ -84,7 +103,10 @@ def extend(
     def add_token(state: State) -> State:
         time, last, written, sofar = state
         states, written = decoding.extend(written, last[:, None], time)
-        logits, _ = sampling.logits(states[:, 0], decoding.head, model.dtype)
+        if head is None:
+            logits, _ = sampling.logits(states[:, 0], decoding.head, model.dtype)
+        else:
+            logits, _ = sampling.logits(rounded(states[:, 0], model.dtype), head, "float32")
         # A key for each seed and position, so that a reply does not depend on its neighbours.
         keys = jax.vmap(jax.random.fold_in)(
             jax.vmap(jax.random.key)(slots.seed), slots.cached + time

@@ -38,6 +38,7 @@ class Engine:
         self._changed, self._is_open = threading.Condition(), True
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._prefilled = functools.lru_cache(_KEPT_PROMPTS)(self._prefill)
+        self._head = functools.cache(lambda: sampler.widened_head(self.policy))
 
     def __enter__(self) -> Self:
         self._thread.start()
@@ -48,7 +49,7 @@ class Engine:
             self._is_open = False
             self._changed.notify()
         self._thread.join()
-        self._prefilled.cache_clear()
+        self._forget()
         self._cache = None
 
     @property
@@ -94,12 +95,17 @@ class Engine:
             )
             if self._next and not self.running:
                 (self.policy, self.version), self._next = self._next, None
-                self._prefilled.cache_clear()
+                self._forget()
             new: list[Completion] = []
             while self._waiting and not self._next and self.running + len(new) < self._most_slots:
                 if not (completion := self._waiting.popleft()).is_cancelled:
                     new.append(completion)
             return new if self._is_open else None
+
+    def _forget(self) -> None:
+        """What was computed with the weights."""
+        self._prefilled.cache_clear()
+        self._head.cache_clear()
 
     def _prefill(self, prompt: tuple[int, ...], images: tuple[str, ...]) -> KeyValues:
         return sampler.prefill(self.policy, left_padded([prompt]), self.chat.pictures([images]))
@@ -127,7 +133,10 @@ class Engine:
         types = np.int32, np.int32, np.int32, np.uint32, np.float32
         slots = Slots._make(map(np.array, zip(*rows, strict=True), types))
         width = MOST_ALTERNATIVES * any(x.wants_alternatives for x in filter(None, self._slots))
-        self._cache, segment = sampler.extend(self.policy, self._cache, slots, self._stops, width)
+        head = self._head() if len(self._slots) == 1 else None
+        self._cache, segment = sampler.extend(
+            self.policy, self._cache, slots, self._stops, width, head
+        )
         tokens, log_probs, (scores, others), lengths = jax.device_get(segment)
         for slot, completion in enumerate(self._slots):
             if completion:
