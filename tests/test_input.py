@@ -219,6 +219,7 @@ def test_formulas_stay_text_in_metrics_across_a_resume(tmp_path):
 def test_formulas_stay_text_in_an_assessment():
     one = np.ones((1, 1), int)
     named = {"action": {"+valve": -one}, "sensors": {"=s": one}, "member_rewards": {}}
+    named |= {"set_points": {}}
     trace = SimpleNamespace(live=one, skill=0 * one, reward=one, figures={}, **named)
     table = assessing._table(SimpleNamespace(skills=["@skill"], traces={"=case": trace}))
     (row,) = csv.DictReader(io.StringIO(table))

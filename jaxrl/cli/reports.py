@@ -67,7 +67,7 @@ def print_run(folder: Path, summary: dict[str, Any]) -> None:
 
 
 def show_scenarios(names: list[str]) -> str:
-    return ", ".join(names) or "none: the env's own settings"
+    return ", ".join(names) or "none (the env's own settings)"
 
 
 def print_control(by_scenario: dict[str, Any]) -> None:

@@ -40,7 +40,7 @@ def test_compare_prints_a_row_for_each_figure_and_entry(jaxrl, finished):
     assert first.split()[:3] == ["return", str(finished.folder), "1"]
     _, mean, _, _, _, difference, *_ = second.split()
     assert float(difference) == pytest.approx(float(mean) - 1, abs=1e-3)
-    assert len(others) == 2
+    assert others[2:] == ["", "16 episodes. Scenarios: none (the env's own settings)."]
 
 
 def test_list_shows_names_and_settings(jaxrl):
