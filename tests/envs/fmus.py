@@ -7,10 +7,8 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-import fmpy
 import jax.numpy as jnp
 import pytest
-from fmpy import fmi2, fmi3
 
 import jaxrl
 from jaxrl import spaces, teaching as tg
@@ -61,11 +59,14 @@ def _description(version, capabilities):
 @functools.cache
 def fmu(version=2, capabilities=""):
     """The path of a new FMU. The functions that `tanks.c` leaves out do nothing."""
+    import fmpy.fmi2
+    import fmpy.fmi3
+
     if not shutil.which("cc"):
         pytest.skip("Building an FMU needs a C compiler.")
     folder = Path(tempfile.mkdtemp(dir=FOLDER.name))
     source = Path(__file__).with_name("tanks.c").read_text()
-    wrapper = fmi2.FMU2Slave if version == 2 else fmi3.FMU3Slave
+    wrapper = fmpy.fmi2.FMU2Slave if version == 2 else fmpy.fmi3.FMU3Slave
     others = [x for x in dir(wrapper) if x.startswith(f"fmi{version}") and x not in source]
     source += "".join(f"int {name}(void) {{ return OK; }}\n" for name in others)
     command = ["cc", "-shared", "-fPIC", f"-DFMI={version}", "-xc", "-", "-lm", "-o", "tanks"]

@@ -55,14 +55,15 @@ def test_explorers_refuse_what_they_cannot_do(settings, changes, cause, tmp_path
 
 @pytest.mark.slow
 def test_two_explorers_teach_a_trainer_through_postgresql(settings, postgres, tmp_path):
-    settings |= {"explorers": 2, "buffer.url": postgres, "max_staleness": 2, "iterations": 100}
+    settings |= {"explorers": 2, "buffer.url": postgres, "max_staleness": 2, "iterations": 60}
+    settings["lora_rank"] = None  # a frozen head this narrow cannot be sure
     run = jaxrl.run("grpo", out=tmp_path / "run", progress=False, **settings)
     accuracy = [float(x["accuracy"]) for x in read_metrics(run.folder / "metrics.csv")[1:]]
     used = [x for x in stored(postgres, schema.groups) if x.iteration and not x.is_stale]
     staleness = collections.Counter(x.iteration - 1 - x.version for x in used)
     print(f"Accuracy {accuracy[0]:.2f} to {np.mean(accuracy[-5:]):.2f}; staleness {staleness}")
-    assert accuracy[0] < 0.35 < 0.7 < np.mean(accuracy[-5:])
-    assert len(used) == 2 * 100
+    assert accuracy[0] < 0.5 < 0.8 < np.mean(accuracy[-5:])
+    assert len(used) == 2 * 60
     assert min(staleness) >= 0
     assert 0 < max(staleness) <= 2
 
