@@ -40,7 +40,6 @@ def limits(objective: Objective, result: Summary, path: Path, member: int = 0) -
             rows = [x for x in read_metrics(path / "metrics.csv") if x["member"] == str(member)]
             costs = [x[f"cost/{limit.figure}"] for x in rows if x.get(f"cost/{limit.figure}")]
             value = float(costs[-1]) if costs else math.nan
-        value = math.nan if value is None else value
         text = f"{limit.figure} averages {value:.4g} per {limit.per}, against at most {at_most:g}"
         is_met = bool(np.float32(value) <= np.float32(at_most))
         return {

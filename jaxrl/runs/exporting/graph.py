@@ -64,10 +64,10 @@ def graph_of(env: Env, policy: Policy) -> Graph:
     return Graph(step, dict(zip(names, examples, strict=True)), outputs, memory, sensors)
 
 
-def named_carry(carry: PyTree, root: str = "carry") -> dict[str, str]:
+def named_carry(carry: PyTree) -> dict[str, str]:
     """An input's name for each leaf, and the field that holds it."""
     paths = [path for path, _ in jax.tree.leaves_with_path(carry)]
-    return {f"{root}_{n}": getattr(x[-1], "name", "") if x else "" for n, x in enumerate(paths)}
+    return {f"carry_{n}": getattr(x[-1], "name", "") if x else "" for n, x in enumerate(paths)}
 
 
 def simulator_as_seen(env: Env) -> SimulatorEnv:

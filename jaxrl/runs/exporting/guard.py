@@ -29,7 +29,7 @@ class Guard:
         low, high: limits on the action, within the env's own.
         rate: the most that the action may change in a step. Only the fallback comes faster.
         envelope: `(low, high)` by the name of a reading, where None is no bound. Beyond these the
-            policy rests, the output `outside_envelope` is set, and `backup` acts.
+            policy does not act, the output `outside_envelope` is set, and `backup` acts.
         backup: a function from the readings by name to an action, an agent such as `teaching.pid`
             that observes those, or a policy for the env. Without one, the fallback is given,
             and in place of `"hold"` the default.

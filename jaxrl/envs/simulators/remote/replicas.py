@@ -59,8 +59,9 @@ class RemoteEnv(SimulatorEnv):
     def require_alike(self, connection: Connection) -> None:
         """Refuse a server that has another simulator."""
         theirs = describe(described(connection.call("spaces"), f"{connection.url}/spaces"))
+        ours = describe(self)
         for name in ("observation_space", "action_space", "figures", "scenario", "sensor_names"):
-            if theirs[name] != describe(self)[name]:
+            if theirs[name] != ours[name]:
                 raise SimulatorError(f"{connection.url} has another simulator: see its {name}.")
 
 

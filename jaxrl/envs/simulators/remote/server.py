@@ -71,9 +71,7 @@ class _Session:
         for name, values in asked.values.items():
             given = np.array(values, np.float32)
             self.values[name] = np.where(np.isnan(given), self.values.get(name, usual[name]), given)
-        every = {
-            name: np.full(self.copies, x) for name, x in describe(self.env)["scenario"].items()
-        }
+        every = {name: np.full(self.copies, x) for name, x in usual.items() if np.isfinite(x)}
         return {"values": batches.as_json(every | self.values)}
 
     def reset(self, asked: _Reset) -> dict[str, Any]:
