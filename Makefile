@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: run test test-all lint api bench bundle
+.PHONY: run test test-all lint docs api bench bundle
 
 run: $(VENV)/.base  ## Train a cluster scheduler and compare it with seven tuned heuristics
 	$(BIN)/python experiments/learned_priority.py
@@ -21,10 +21,13 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python -m tools.docstrings
 
-api: $(VENV)/.dev  ## Pin new public names, and rebuild docs/api from the docstrings
+docs: $(VENV)/.dev  ## Build the manual into site/. A broken link is an error
+	$(BIN)/python -m zensical build --clean --strict
+
+api: $(VENV)/.dev  ## Pin new public names
 	$(BIN)/python -m tools.api
-	$(BIN)/python -m tools.reference
 
 bench: $(VENV)/.dev  ## Speed; each peer gets a virtual environment of its own
 	$(BIN)/python bench/compare_rejax.py --record --release

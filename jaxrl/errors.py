@@ -86,4 +86,11 @@ def import_extra(module: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise UsageError(f"This needs {error.name}: pip install 'jaxrl[{extra}]'") from error
+        raise missing_extra(str(error.name), extra) from error
+
+
+def missing_extra(package: str, extra: str) -> UsageError:
+    return UsageError(
+        f"This needs {package}, from the extra jaxrl[{extra}]. "
+        f"In jaxrl's clone, run: pip install '.[{extra}]'"
+    )

@@ -41,7 +41,7 @@ _MEMBERS = {
     "DeepRM": "reset_to render schedule",
     "Design": "env_for policy",
     "Distribution": "sample mode log_prob entropy to_action",
-    "Env": "reset step replace",
+    "Env": "reset step replace default_agent",
     "Goal": "initial_memory can_succeed judge",
     "Learner": "init collect update step train policy with_network with_parts across close "
     "iterations steps_per_iteration",
@@ -49,6 +49,7 @@ _MEMBERS = {
     "Method": "check env learner measure remember network size",
     "Metric": "render",
     "Mixer": "equilibrium react references state_from",
+    "MultiAgentEnv": "reset_agents step_agents",
     "Objective": "init prepare loss",
     "Place": "task policy",
     "Policy": "initial_carry act step",
@@ -84,6 +85,10 @@ def packages(name: str = "jaxrl") -> dict[str, dict[str, Any]]:
     for inner in filter(inspect.ismodule, listed.values()):
         found |= packages(inner.__name__)
     return found
+
+
+def is_public_name(name: str) -> bool:
+    return any(name in names for names in packages().values())
 
 
 def members(value: Any) -> dict[str, Any]:
@@ -151,7 +156,7 @@ def current() -> Snapshot:
             found |= {f"{package}.{name}.{k}": _words(x) for k, x in members(value).items()}
     root: Any = typer.main.get_command(app)
     for name, command in {"": root, **root.commands}.items():
-        words = [x.opts[0] + "=" * (not x.required) for x in command.params]
+        words = [x.opts[0] + "=" * (not x.required) for x in command.params if not _is_hidden(x)]
         flags = [word for word in words if word.startswith("-")]
         found[f"jaxrl {name}".strip()] = [*(x for x in words if x not in flags), "*", *flags]
     listed = catalogue()
@@ -162,6 +167,10 @@ def current() -> Snapshot:
     found["settings of brax"] = _optional(defaults("brax/inverted_pendulum"))
     found["settings of a sweep"] = _optional(SWEEP_OPTIONS)
     return {name: " ".join(words) for name, words in sorted(found.items())}
+
+
+def _is_hidden(parameter: Any) -> bool:
+    return getattr(parameter, "hidden", False)
 
 
 def _optional(names: Any) -> list[str]:

@@ -76,11 +76,17 @@ class Acting(Agent):
 
 
 def acting(network: Agent, action_space: Space) -> Agent:
-    """Draw an `action`, within the space's bounds, from the `dist` that a network writes.
+    """Sample an `action`, within the space's bounds, from the `dist` that a network writes.
 
-    The variables are the network's own. `draw` and `log_prob` are written too. Two inputs are
-    options: `greedy` takes the mode, and `epsilon` is the chance of a uniformly random legal
-    action instead.
+    Two optional inputs change this: `greedy` takes the mode, and `epsilon` is the probability of a
+    uniformly random legal action.
+
+    Args:
+        network: an agent that writes `dist`.
+        action_space: the env's action space.
+
+    Returns:
+        An agent with the network's variables, which also writes `draw` and its `log_prob`.
     """
     return Acting(network, _Actions.of(action_space))
 
@@ -95,5 +101,12 @@ class Random(Agent):
 
 
 def random_agent(action_space: Space) -> Agent:
-    """Take uniformly random legal actions."""
+    """Take uniformly random legal actions.
+
+    Args:
+        action_space: the env's action space.
+
+    Returns:
+        An agent without parameters that writes `action`.
+    """
     return Random(_Actions.of(action_space))

@@ -101,7 +101,18 @@ class Chain(Group):
 
 
 def chain(*agents: Agent) -> Agent:
-    """Run agents in order. Each sees the inputs and all earlier writes; later writes overwrite."""
+    """Run agents in order, as layers are run in a sequential network.
+
+    Args:
+        *agents: each sees the inputs and all earlier writes, and may overwrite them.
+
+    Returns:
+        One agent with the variables of all.
+
+    Examples:
+        >>> body = agents.chain(agents.cnn((16,)), agents.gru(64))
+        >>> learner = jaxrl.ppo(jaxrl.make("Breakout-MinAtar"), agent=body)
+    """
     return Chain(_in_a_row(agents))
 
 
@@ -162,10 +173,14 @@ def _written_alike(offers: Sequence[Named]) -> list[Named]:
 
 @checked()
 def select(chooser: Agent, children: tuple[Agent, ...]) -> Agent:
-    """Let one agent pick, on every step, which child's writes count.
+    """Let one agent pick, on every step, which child acts, as in a hierarchical policy.
 
-    The chooser writes a child's index as `action` or `choice`. Only that child's memory advances.
-    The result writes `choice`, and every name that all children write in the same shape.
+    Args:
+        chooser: writes a child's index as `action` or `choice`.
+        children: the agents to pick from. Only the chosen one's recurrent state advances.
+
+    Returns:
+        An agent that writes `choice`, and every name that all children write in the same shape.
     """
     if not children:
         raise UsageError("select() needs at least one child.")
@@ -202,8 +217,12 @@ def ensemble(agent: Agent, size: Count, output: tuple[str, ...] | str) -> Agent:
     """Copies of an agent with weights of their own, such as twin critics.
 
     Args:
-        size: how many.
-        output: the name, or names, whose values are written, stacked along a new first axis.
+        agent: the network to copy.
+        size: the number of copies.
+        output: the name, or names, that the ensemble writes.
+
+    Returns:
+        An agent that writes each output as `[size, ...]`.
     """
     return Ensemble((agent,) * size, (output,) if isinstance(output, str) else output)
 
@@ -228,7 +247,14 @@ def _with_shortcut(inputs: Named, writes: Named) -> Named:
 
 
 def residual(*agents: Agent) -> Agent:
-    """A residual block: `features + chain(*agents)(features)` (He et al. 2016)."""
+    """A residual block: `features + chain(*agents)(features)` (He et al. 2016).
+
+    Args:
+        *agents: the block's layers, which must keep the shape of `features`.
+
+    Returns:
+        An agent that writes `features`.
+    """
     return Residual(_in_a_row(agents))
 
 
@@ -249,7 +275,14 @@ class Frozen(Agent):
 
 @checked()
 def frozen(policy: Policy) -> Agent:
-    """A trained policy as a part of another agent. Nothing changes its weights or statistics."""
+    """Use a trained policy as a part of another agent.
+
+    Args:
+        policy: the policy, with its variables.
+
+    Returns:
+        An agent whose weights and statistics nothing changes.
+    """
     return Frozen(policy)
 
 
@@ -263,5 +296,16 @@ class Stateless(Agent):
 
 
 def stateless(function: Callable[[Named], dict[str, Any]]) -> Agent:
-    """An agent from a function of the inputs: `stateless(lambda x: {"action": -x["obs"]})`."""
+    """Make an agent from a pure function, such as a heuristic.
+
+    Args:
+        function: from the dict of inputs for one step to the dict of writes.
+
+    Returns:
+        An agent without variables.
+
+    Examples:
+        >>> agents.stateless(lambda inputs: {"action": -inputs["obs"]})  # doctest: +ELLIPSIS
+        Stateless(...)
+    """
     return Stateless(function)

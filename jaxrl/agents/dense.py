@@ -74,7 +74,16 @@ class Dense(Agent):
 
 @checked()
 def linear(shape: tuple[int, ...], writes: str, gain: float = 1.0) -> Agent:
-    """One dense layer, without an activation, that writes an array of this shape."""
+    """One dense layer without an activation.
+
+    Args:
+        shape: the shape of its output.
+        writes: the name of that output.
+        gain: the scale of the initial weights.
+
+    Returns:
+        An agent that reads `features`.
+    """
     return Dense(shape, None, writes, gain)
 
 
@@ -86,10 +95,17 @@ def mlp(
     *,
     dtype: Precision = "float32",
 ) -> Agent:
-    """Dense layers over all the features as one vector, each followed by the activation.
+    """A multilayer perceptron over all the features, flattened into one vector.
 
-    With `layer_norm`, each layer's outputs are first standardised together (Ba et al. 2016).
-    `dtype` is that of the products' factors. Weights, sums and activations stay in float32.
+    Args:
+        hidden: the width of each layer.
+        activation: the function after each layer, or its name in `jax.nn`.
+        layer_norm: apply layer normalisation before each activation (Ba et al. 2016).
+        dtype: the dtype of matrix-multiply inputs (mixed precision). Weights, sums and activations
+            stay in float32.
+
+    Returns:
+        An agent that writes `[hidden[-1]]` `features`.
     """
     function = activation_function(activation)
     return chain(

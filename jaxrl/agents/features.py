@@ -89,12 +89,16 @@ def _encode(x: Array, choices: tuple[int, ...]) -> Array:
 
 
 def encode(observation_space: Space, keys: Sequence[str] | None = None) -> Agent:
-    """Write `obs` as float32 `features`: discrete entries one-hot, uint8 ones over 255.
+    """Turn the observation into float32 features. Every default network begins with this.
 
     Args:
-        observation_space: the env's.
-        keys: the only entries of a dict observation to read, besides any `action_mask`. The
-            policy and its export then need no others.
+        observation_space: the env's observation space.
+        keys: the only entries of a dict observation to read, besides any `action_mask`. The policy
+            and its export then need no others.
+
+    Returns:
+        An agent that writes `features`, with discrete entries one-hot and uint8 ones divided by
+        255.
     """
     if keys is not None:
         if not (isinstance(observation_space, Dict) and keys):
@@ -134,5 +138,12 @@ class AppendAction(Agent):
 
 
 def append_action(action_space: Box) -> Agent:
-    """Join `action`, rescaled to [-1, 1], to the features: the input of a Q-network."""
+    """Join `action`, rescaled to [-1, 1], to the features: the input of a Q-network.
+
+    Args:
+        action_space: the env's action space, which gives the bounds.
+
+    Returns:
+        An agent that reads `features` and `action`, and writes one vector of `features`.
+    """
     return AppendAction(*centre_and_radius(action_space))

@@ -61,7 +61,11 @@ def output(shape: tuple[int, ...], writes: str, gain: float = 1.0) -> Agent:
 
 
 def value_head() -> Agent:
-    """Write a scalar `value`, unless the network has."""
+    """The last layer of a state-value function V(s).
+
+    Returns:
+        An agent that writes a `[]` `value`, unless the network before it already has.
+    """
     return output((), "value")
 
 
@@ -93,9 +97,14 @@ def _value_and_advantages(inputs: Named) -> Named:
 
 
 def q_head(action_space: Discrete, *, dueling: bool = False) -> Agent:
-    """Write `q`, a value per action. A network that writes `q` or `logits` itself keeps those.
+    """The last layer of an action-value function Q(s, ·) for discrete actions.
 
-    With `dueling`, `q` is a state's value plus each action's centred score (Wang et al. 2016).
+    Args:
+        action_space: the env's action space.
+        dueling: make Q a state value plus each action's centred advantage (Wang et al. 2016).
+
+    Returns:
+        An agent that writes `[actions]` `q`. If the network writes `q` or `logits`, it keeps those.
     """
     scores = Logits((action_space.n,), writes="logits")
     if dueling:
@@ -108,7 +117,11 @@ def _best_legal(inputs: Named) -> Named:
 
 
 def greedy_head() -> Agent:
-    """Write a `dist` that always takes the legal action with the highest `q`."""
+    """The greedy policy of an action-value function.
+
+    Returns:
+        An agent that writes a `dist` which always takes the legal action with the highest `q`.
+    """
     return stateless(_best_legal)
 
 
@@ -126,7 +139,15 @@ class DeterministicHead(Agent):
 
 
 def deterministic_head(action_space: Box, noise: Scalar = 0.1) -> Agent:
-    """Write a `dist` of one action within the bounds; its samples add `noise` half ranges."""
+    """The last layer of a deterministic policy, as in DDPG and TD3.
+
+    Args:
+        action_space: a bounded `Box`.
+        noise: the standard deviation of the exploration noise, in half ranges of the action.
+
+    Returns:
+        An agent that writes a `Deterministic` `dist`.
+    """
     _require_bounds(action_space, "A deterministic policy")
     centre, radius = centre_and_radius(action_space)
     head = DeterministicHead(centre, radius, jnp.float32(noise))
@@ -184,11 +205,18 @@ class TanhGaussianHead(Agent):
 
 
 def policy_head(action_space: Space, *, squash: bool = False) -> Agent:
-    """Write `dist`, a distribution over the action space.
+    """The last layer of a stochastic policy.
 
-    Discrete spaces get categoricals that respect `obs["action_mask"]`. A Box gets a Gaussian
-    scaled to its bounds, with a learned spread that ignores the input; or, with `squash`, a
-    tanh-Gaussian whose spread depends on it. For a Box of whole numbers, `acting` rounds the draw.
+    Discrete spaces get categorical distributions that respect `obs["action_mask"]`. A `Box` gets a
+    Gaussian that is scaled to its bounds, with a learned, state-independent standard deviation. For
+    a `Box` of integers, `acting` rounds the sample.
+
+    Args:
+        action_space: the env's action space.
+        squash: use a tanh-Gaussian with a state-dependent standard deviation, as SAC does.
+
+    Returns:
+        An agent that writes `dist`.
     """
     if isinstance(action_space, Discrete | MultiDiscrete):
         layer = Logits((action_space.num_options,), writes="logits", gain=POLICY_GAIN)

@@ -49,11 +49,18 @@ class JobScorer(nn.Module):
 def job_scorer(
     hidden: Widths = (32, 32), activation: Activation = "tanh", other_actions: Whole = 1
 ) -> Agent:
-    """Score each row of `obs["jobs"]` `[jobs, features]` with one shared MLP.
+    """Score each row of `obs["jobs"]`, which is `[jobs, features]`, with one shared MLP.
 
-    Every score also sees a summary of the other entries and the mean job, so reordering the jobs
-    only reorders their scores. Writes `logits`, one per job and then `other_actions` more (such as
-    "wait"), and pooled `features` for a value head.
+    Every score also sees a summary of the other entries and the mean job, so the network is
+    permutation-equivariant in the jobs.
+
+    Args:
+        hidden: the width of each layer.
+        activation: a function, or its name in `jax.nn`.
+        other_actions: the number of actions after the jobs', such as "wait".
+
+    Returns:
+        An agent that writes `[jobs + other_actions]` `logits`, and pooled `features` for a critic.
     """
     if not hidden:
         raise UsageError("job_scorer() needs at least one layer, such as hidden=(32,).")

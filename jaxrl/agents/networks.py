@@ -66,22 +66,40 @@ def cnn(
     """Convolutions over each `[H, W]` or `[H, W, C]` entry, flattened and joined to the rest.
 
     Args:
-        channels: the width of each layer.
-        kernel, stride: in pixels, for every layer.
+        channels: the output channels of each layer.
+        kernel: the side of every layer's kernel, in pixels.
+        stride: every layer's stride, in pixels.
         activation: a function, or its name in `jax.nn`.
         channels_first: images are `[C, H, W]`, or stacked frames `[frames, H, W, C]`. By default
             they are not, and there is a warning if an image's first axis is its shortest.
+
+    Returns:
+        An agent that writes one vector of `features`.
     """
     return from_flax(CNN(channels, kernel, stride, activation_function(activation), channels_first))
 
 
 @checked()
 def gru(size: Count = 64) -> Agent:
-    """A gated recurrent unit (Cho et al. 2014)."""
+    """A gated recurrent unit (Cho et al. 2014).
+
+    Args:
+        size: the width of the recurrent state, which is cleared when an episode starts.
+
+    Returns:
+        An agent that writes `[size]` `features`.
+    """
     return from_flax(nn.GRUCell(size))
 
 
 @checked()
 def lstm(size: Count = 64) -> Agent:
-    """A long short-term memory cell (Hochreiter and Schmidhuber 1997)."""
+    """A long short-term memory cell (Hochreiter and Schmidhuber 1997).
+
+    Args:
+        size: the width of the recurrent state, which is cleared when an episode starts.
+
+    Returns:
+        An agent that writes `[size]` `features`.
+    """
     return from_flax(nn.OptimizedLSTMCell(size))

@@ -40,9 +40,15 @@ class Normalizer(Agent):
 
 
 def normalizer(clip: Positive = 10.0) -> Agent:
-    """Write `(features - mean) / std`, clipped to `±clip`, entry by entry.
+    """Standardise each feature by its running mean and variance (observation normalisation).
 
-    The moments are `stats`: they travel with the policy, a learner updates them between
-    iterations, and evaluation leaves them alone.
+    The moments are `stats`: they travel with the policy, a learner updates them between iterations,
+    and evaluation leaves them alone.
+
+    Args:
+        clip: the result is clipped to `±clip`.
+
+    Returns:
+        An agent that writes `features`.
     """
     return Normalizer(clip)

@@ -50,6 +50,9 @@ def layer_norm(activation: Activation | None = None) -> Agent:
 
     Args:
         activation: a function to apply afterwards, or its name in `jax.nn`.
+
+    Returns:
+        An agent that writes `features`.
     """
     return LayerNorm(activation_function(activation) if activation else None)
 
@@ -125,6 +128,9 @@ def batch_norm(momentum: Fraction = 0.99, *, renormalize_after: Whole | None = N
         momentum: the share of the running moments that a training pass leaves as it was.
         renormalize_after: from this many training passes on, correct the batch's moments towards
             the running ones (batch renormalisation, Ioffe 2017).
+
+    Returns:
+        An agent that writes `features`.
     """
     return BatchNorm(momentum, renormalize_after)
 
@@ -157,5 +163,8 @@ def dropout(rate: DropRate, *, always: bool = False) -> Agent:
     Args:
         rate: that share. The other features grow to keep the mean.
         always: drop features in every other pass too, as DroQ's critics do.
+
+    Returns:
+        An agent that writes `features`.
     """
     return Dropout(rate, always)

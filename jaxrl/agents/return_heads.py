@@ -78,9 +78,13 @@ def categorical_q_head(
 
     Args:
         action_space: with a `Discrete` one, each action gets a distribution.
-        low, high: the least and the greatest return, discounted and scaled, that it can hold.
-        atoms: how many returns.
+        low: the least return, discounted and scaled, that it can represent.
+        high: the greatest such return.
+        atoms: the number of returns in the support.
         dueling: add a state's logits to its actions' centred ones.
+
+    Returns:
+        An agent that writes `atoms` and `atom_logits`, and the distribution's mean as `q`.
     """
     if not (is_traced(low) or is_traced(high) or low < high):
         raise UsageError(f"The range of returns is empty: it runs from {low:g} to {high:g}.")
@@ -98,8 +102,11 @@ def quantile_head(action_space: Space, quantiles: Count = 32, *, dueling: bool =
 
     Args:
         action_space: with a `Discrete` one, each action gets a distribution.
-        quantiles: how many.
+        quantiles: the number of quantiles.
         dueling: add a state's quantiles to its actions' centred ones.
+
+    Returns:
+        An agent that writes `atoms` and their `fractions`, and the distribution's mean as `q`.
     """
     return chain(_scores(action_space, quantiles, dueling), stateless(_as_quantiles))
 
@@ -160,6 +167,9 @@ def implicit_quantile_head(
         quantiles: how many a pass takes.
         hidden: the layers after the features have been multiplied by a quantile's embedding.
         dueling: add a state's quantiles to its actions' centred ones.
+
+    Returns:
+        An agent that writes `atoms` and their `fractions`, and the distribution's mean as `q`.
     """
     scores = chain(mlp(hidden, "relu"), _scores(action_space, 1, dueling))
     return ImplicitQuantiles(scores, quantiles)

@@ -88,16 +88,32 @@ def _hindsight(history: History) -> Named:
 def return_to_go(
     action_space: Space, target: Scalar | None = None, *, previous_action: bool = False
 ) -> Agent:
-    """Add to the `features` the return still wanted, the step's number and any previous action.
+    """Condition a network on the return to go, as Decision Transformer does (Chen et al. 2021).
 
-    In training that return is what the stored episode went on to earn. In acting it is `target`,
-    by default the best return seen in training, less the rewards so far.
+    In training, that is what the stored episode went on to earn. In acting, it is the target minus
+    the rewards so far.
+
+    Args:
+        action_space: the env's action space.
+        target: the return to aim for; by default the best that training saw.
+        previous_action: add the previous action too.
+
+    Returns:
+        An agent that appends the return to go and the step's number to the `features`.
     """
     return ReturnToGo(action_space, encode(action_space) if previous_action else None, target)
 
 
 def requesting(policy: Policy, target_return: Scalar) -> Policy:
-    """A policy of `dt` that aims for another return. That may be traced."""
+    """Change the return that a Decision Transformer aims for.
+
+    Args:
+        policy: a policy that `dt` trained.
+        target_return: `[]` the new target, which may be traced.
+
+    Returns:
+        A policy with the same weights.
+    """
     if trees.find(policy.agent, ReturnToGo) is None:
         raise UsageError("This policy takes no requested return: train it with dt.")
     agent = trees.change(policy.agent, ReturnToGo, lambda old: old.replace(target=target_return))

@@ -76,17 +76,20 @@ def set_attention(
 ) -> Agent:
     """A transformer without positions over a set of items (Lee et al. 2019; Kool et al. 2019).
 
-    Reordering the items only reorders their scores, and the same weights take any number of them.
-    It writes pooled `features`. If the observation has an `action_mask` with an entry for each
-    item, it also writes `logits`: one for each item, and then one for each further action.
+    It is permutation-equivariant, and the same weights take any number of items.
 
     Args:
         hidden: the width of an item's embedding, and then that of each attention block's MLP.
         activation: a function, or its name in `jax.nn`.
-        heads: of each block's attention.
-        items: the entries of the observation that have a row for each item. The others are
-            context. By default they are those as long as the first two-dimensional entry, or
-            else as the mask.
+        heads: the attention heads in each block.
+        items: the entries of the observation that have a row for each item. The others are context.
+            By default they are those as long as the first two-dimensional entry, or else as the
+            mask.
+
+    Returns:
+        An agent that writes pooled `features`. If the observation has an `action_mask` with an
+        entry for each item, it also writes `logits`: one for each item, and then one for each
+        further action.
     """
     if not hidden:
         raise UsageError("set_attention() needs at least one width, such as hidden=(32, 32).")

@@ -14,14 +14,17 @@ _EXPANSION = 4
 
 @checked()
 def simba(width: Count = 128, blocks: Count = 1, *, action_space: Box | None = None) -> Agent:
-    """Normalised observations, a linear layer, pre-norm residual blocks and a layer norm.
+    """SimBa: normalised observations and pre-norm residual blocks (Lee et al. 2025).
 
     The paper's actor has one block of width 128, and its critic two of 512.
 
     Args:
-        width: of the features between blocks. A block's hidden layer is four times as wide.
-        blocks: how many.
+        width: the width between blocks. A block's hidden layer is four times as wide.
+        blocks: the number of residual blocks.
         action_space: for a critic of continuous actions, which join the normalised observations.
+
+    Returns:
+        An agent that writes `[width]` `features`.
     """
     joined = [append_action(action_space)] if action_space else []
     project = linear((width,), "features")

@@ -114,10 +114,18 @@ class TransformerAgent(FlaxAgent):
 def transformer(
     width: Count = 64, layers: Count = 1, heads: Count = 4, window: Count = 16
 ) -> Agent:
-    """Pre-norm transformer blocks (Vaswani et al. 2017), with a learned bias for each distance.
+    """Causal pre-norm transformer blocks (Vaswani et al. 2017), with a relative position bias.
 
-    A step attends to the last `window` steps of its episode, itself included, so the layers
-    together reach back `layers × (window - 1)` steps. The carry holds their keys and values.
+    It acts from a key-value cache and learns from whole sequences, with equal results.
+
+    Args:
+        width: the width of the embedding.
+        layers: the number of blocks. Together they reach back `layers × (window - 1)` steps.
+        heads: the attention heads in each block.
+        window: a step attends to this many steps of its episode, itself included.
+
+    Returns:
+        An agent that writes `[width]` `features`.
     """
     require_divisible(width, "width", heads, "heads")
     return TransformerAgent(Transformer(width, layers, heads, window))

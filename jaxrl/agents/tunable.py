@@ -48,11 +48,16 @@ class Tunable(Agent):
 def tunable(
     agent: Agent, names: tuple[str, ...], scale: Literal["log", "linear"] = "log"
 ) -> Tunable:
-    """The agent with these float fields as its only parameters, for `es` to search.
+    """Make a hand-written agent's float fields its parameters, for `es` to search.
 
-    The parameters start at 0. On the `log` scale a setting is its first value times
-    `exp(parameter)`, which suits gains of any size; on the `linear` scale, their sum.
-    `policy.agent.settings(policy.variables)` gives the values that were found.
+    Args:
+        agent: a heuristic or a controller.
+        names: the fields to tune.
+        scale: on the `log` scale a field is its first value times `exp(parameter)`, which suits
+            gains of any size. On the `linear` scale it is their sum. Parameters start at 0.
+
+    Returns:
+        An agent whose `settings(variables)` gives the values that were found.
     """
     values = {field.name: getattr(agent, field.name) for field in dataclasses.fields(agent)}
     floats = [name for name, x in values.items() if isinstance(x, float | Array | np.ndarray)]

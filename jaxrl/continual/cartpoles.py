@@ -58,6 +58,13 @@ class CartPole(Env):
 
 @checked()
 def cartpoles(*, inverted: bool = True) -> Tasks:
-    """Seven cart-poles of 100 steps and then, if `inverted`, one whose push goes the other way."""
+    """SaLinA's sequence of seven cart-poles, each with episodes of 100 steps.
+
+    Args:
+        inverted: add an eighth, whose push goes the other way.
+
+    Returns:
+        The tasks.
+    """
     names = list(_VARIANTS)[: None if inverted else -1]
     return Tasks([CartPole().replace(**_VARIANTS[name]) for name in names], names)

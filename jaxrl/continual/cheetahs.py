@@ -78,7 +78,15 @@ class Cheetah(BraxEnv):
 def cheetahs(
     kind: Literal["forgetting", "transfer", "distraction", "composability"], *, long: bool = False
 ) -> Tasks:
-    """Four half cheetahs or, if `long`, the same four twice."""
+    """One of SaLinA's sequences of four half cheetahs, on Brax.
+
+    Args:
+        kind: what the sequence tests.
+        long: repeat the four tasks.
+
+    Returns:
+        The tasks.
+    """
     names = _SEQUENCES[kind] * (1 + long)
     changes = [{k: v for x in name.split(" + ") for k, v in _CHANGES[x].items()} for name in names]
     return Tasks([Cheetah().replace(**each) for each in changes], names)

@@ -50,7 +50,7 @@ class Resumed(Agent):
 
 
 class Method(Struct):
-    """How tasks share what was learned. As it stands, it fine-tunes one policy throughout.
+    """How tasks share what was learned. Subclass it; the base class fine-tunes one policy.
 
     A *network* here is an actor up to its distribution, with its variables.
     """
@@ -65,44 +65,104 @@ class Method(Struct):
         return True
 
     def check(self, learner: Learner, tasks: int) -> None:
-        """Refuse what cannot work, before the first task trains."""
+        """Raise a `UsageError` for what cannot work, before the first task trains.
+
+        Args:
+            learner: the first task's learner.
+            tasks: the number of tasks.
+        """
 
     def env(self, place: "Place", env: Env) -> Env:
-        """The task as it is trained on."""
+        """Wrap a task's env for training.
+
+        Args:
+            place: the state of the sequence.
+            env: the task's own env.
+
+        Returns:
+            The env to train on.
+        """
         return env
 
     def learner(self, place: "Place", recipe: Recipe, env: Env) -> Learner:
+        """Build the learner for the task under way.
+
+        Args:
+            place: the state of the sequence.
+            recipe: a function from an env to a learner.
+            env: the env to train on.
+
+        Returns:
+            A learner whose actor starts from what the method carries over.
+        """
         if place.latest is None:
             return recipe(env)
         return recipe(env).with_network("actor", agent=Resumed(*place.latest))
 
     def measure(self, place: "Place", learner: Learner, trained: Trained, key: Array) -> Named:
-        """The arrays that `remember` needs and that take the env to find. A run stores them."""
+        """Compute what `remember` needs from the env, such as the Fisher information.
+
+        Args:
+            place: the state of the sequence.
+            learner: the task's learner.
+            trained: its networks after training.
+            key: a PRNG key.
+
+        Returns:
+            Named arrays, which a run stores.
+        """
         return {}
 
     def remember(self, place: "Place", actor: Policy, measured: Named) -> tuple[Policy, PyTree]:
-        """From the trained actor, this task's network and whatever else the method keeps."""
+        """Decide what to keep of a finished task.
+
+        Args:
+            place: the state of the sequence.
+            actor: the trained actor.
+            measured: what `measure` gave.
+
+        Returns:
+            This task's network, and whatever else the method keeps.
+        """
         agent, variables = actor
         if isinstance(agent, Resumed):
             return Policy(agent.agent, agent.inner(variables)), place.kept
         return actor, place.kept
 
     def network(self, place: "Place", task: int) -> Policy:
-        """The one to use on a task that has been learned."""
+        """Look up the network for a task that has been learned.
+
+        Args:
+            place: the state of the sequence.
+            task: the task's number, from 0.
+
+        Returns:
+            The network to act with.
+        """
         return place.latest
 
     def size(self, place: "Place") -> Array | int:
-        """How many parameters it takes to act on all the tasks so far."""
+        """Measure the model's size.
+
+        Args:
+            place: the state of the sequence.
+
+        Returns:
+            The number of parameters that it takes to act on all the tasks so far.
+        """
         return count_weights(place.latest)
 
 
 class Place(Struct):
-    """How far a sequence has come, with all that is carried forward.
+    """The state of a task sequence: how far it has come, and all that is carried forward.
 
     Attributes:
+        tasks: the number of tasks in the sequence.
+        phase: the stage within the task under way, for a method that has several.
         networks: one for each finished task, as that task left it.
-        latest: the network after the last training, and `critic` likewise.
-        kept: the method's own.
+        latest: the actor after the last training.
+        critic: the critic after the last training.
+        kept: the method's own state.
     """
 
     method: Method
@@ -115,7 +175,7 @@ class Place(Struct):
 
     @property
     def task(self) -> int:
-        """The one under way, from 0."""
+        """The number of the task under way, from 0."""
         return len(self.networks)
 
     def learner(self, recipe: Recipe, env: Env) -> Learner:
@@ -135,7 +195,15 @@ class Place(Struct):
         return Place(self.method, self.tasks, phase, networks, latest, trained.get("critic"), kept)
 
     def policy(self, task: int, env: Env) -> Policy:
-        """The policy for a task, numbered from 0. One that is still to come gets the latest."""
+        """Give the policy for a task. One that is still to come gets the latest.
+
+        Args:
+            task: the task's number, from 0.
+            env: that task's env.
+
+        Returns:
+            A policy that writes `action`.
+        """
         agent, variables = self.method.network(self, min(task, self.task - 1))
         return Policy(acting(agent, env.action_space), variables)
 
@@ -180,17 +248,29 @@ class Scratch(Keep):
 
 @checked()
 def finetune() -> Method:
-    """One policy, trained on each task in turn."""
+    """Train one policy on each task in turn.
+
+    Returns:
+        The method.
+    """
     return Method()
 
 
 @checked()
 def keep() -> Method:
-    """Fine-tune a copy of the last policy, and keep every task's."""
+    """Fine-tune a copy of the last policy, and keep every task's.
+
+    Returns:
+        The method.
+    """
     return Keep()
 
 
 @checked()
 def scratch() -> Method:
-    """A new policy for each task."""
+    """Train a new policy for each task.
+
+    Returns:
+        The method.
+    """
     return Scratch()

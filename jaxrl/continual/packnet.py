@@ -91,11 +91,16 @@ def _owned(task: int, owners: PyTree, shared: PyTree, own: PyTree) -> PyTree:
 
 @checked()
 def packnet(*, share: float | None = None, retraining: float = 0.3) -> Method:
-    """Train the free weights, give the task the largest of them, and retrain and freeze those.
+    """PackNet (Mallya and Lazebnik 2018): prune, retrain and freeze a part of the weights per task.
+
+    Each task trains the free weights, keeps the largest of them, and retrains those.
 
     Args:
-        share: of each layer's weights that a task gets; by default an equal part.
+        share: the share of each layer's weights that a task gets; by default an equal part.
         retraining: the share of a task's steps that come after the pruning.
+
+    Returns:
+        The method.
     """
     for name, value in {"share": 0.5 if share is None else share, "retraining": retraining}.items():
         if not 0 < value < 1:

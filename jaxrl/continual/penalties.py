@@ -93,14 +93,29 @@ def _whitened(dist: Distribution) -> Array:
 
 @checked()
 def l2(weight: NonNegative = 1.0) -> Method:
-    """Fine-tune, with `weight Σ (θ - θ*)²` added to the actor's loss; θ* ended the last task."""
+    """Fine-tune, with `weight Σ (θ - θ*)²` added to the actor's loss; θ* ended the last task.
+
+    Args:
+        weight: the coefficient of the penalty.
+
+    Returns:
+        The method.
+    """
     return L2(weight)
 
 
 @checked()
 def ewc(weight: NonNegative = 1.0, *, states: Count = 2048) -> Method:
-    """Elastic weight consolidation (Kirkpatrick et al. 2017): `l2`, weighted for each θ.
+    """Elastic weight consolidation (Kirkpatrick et al. 2017).
 
-    The weights add up each task's Fisher information, over `states` that its policy visits.
+    It adds `weight Σ F (θ - θ*)²` to the actor's loss, where F is the tasks' summed Fisher
+    information and θ* ended the last task.
+
+    Args:
+        weight: the coefficient of the penalty.
+        states: the number of visited states from which F is estimated.
+
+    Returns:
+        The method.
     """
     return EWC(weight, states)

@@ -51,5 +51,11 @@ class Progressive(Scratch):
 
 @checked()
 def progressive() -> Method:
-    """A new actor for each task. Its layers also read those of the earlier, frozen ones."""
+    """Progressive networks (Rusu et al. 2016): a new actor for each task.
+
+    Its layers also read those of the earlier, frozen actors.
+
+    Returns:
+        The method.
+    """
     return Progressive()

@@ -17,11 +17,11 @@ from jaxrl.learners import Learner
 
 
 class Scores(NamedTuple):
-    """Any leading axes, such as seeds, are kept.
+    """The scores of a task sequence. Any leading axes, such as seeds, are kept.
 
     Attributes:
         matrix: `[N, N]` R, the mean score on the column's task after training the row's.
-        untrained: `[N]` that of a policy before any training.
+        untrained: `[N]` the score of a policy before any training.
         size: `[]` the parameters needed to act on all the tasks, in units of one policy's.
     """
 
@@ -30,11 +30,17 @@ class Scores(NamedTuple):
     size: Array
 
     def summary(self, scratch: "Scores | None" = None) -> dict[str, Array]:
-        """The usual metrics. Forward transfer needs the scores of the method `scratch`.
+        """Compute the usual metrics of continual learning.
 
         `average_performance` is the mean of R[N, j], and `forgetting` that of R[j, j] - R[N, j]
         over all tasks but the last. `zero_shot_transfer` is the mean of R[j - 1, j] - untrained[j]
-        over all but the first, and `forward_transfer` that of R[j, j] less the same from scratch.
+        over all but the first, and `forward_transfer` that of R[j, j] minus the same from scratch.
+
+        Args:
+            scratch: the scores of the method `scratch`, which forward transfer needs.
+
+        Returns:
+            Those metrics and `size`, by name.
         """
         learned, final = _diagonal(self.matrix), self.matrix[..., -1, :]
         metrics = {

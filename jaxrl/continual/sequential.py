@@ -14,6 +14,7 @@ from jaxrl.continual.method import Method, Place
 from jaxrl.continual.scores import Scores
 from jaxrl.continual.tasks import Tasks
 from jaxrl.core import Env, Policy
+from jaxrl.core.docstrings import plain_signature
 from jaxrl.core.keys import as_key
 from jaxrl.core.settings import Count, coerce
 from jaxrl.errors import UsageError
@@ -57,6 +58,7 @@ def part(steps: int, share: float) -> int:
     return max(round(steps * share), 1)
 
 
+@plain_signature
 def sequential(
     recipe: Callable[..., Learner],
     tasks: Tasks | Sequence[Env],
@@ -66,10 +68,19 @@ def sequential(
     eval_episodes: int = 64,
     **settings: Any,
 ) -> Sequential:
-    """Learn the tasks in order, with a recipe such as `jaxrl.sac` and its settings.
+    """Learn tasks one after another, as one pure function.
 
     Args:
-        steps: for every task, or for each.
+        recipe: a learner's function, such as `jaxrl.sac`.
+        tasks: the envs, in order.
+        method: what passes from task to task, such as `ewc()`.
+        steps: the environment steps for every task, or a list with those for each.
+        eval_episodes: the episodes behind each score.
+        **settings: the recipe's settings.
+
+    Returns:
+        An object whose `train(key)` gives each task's final policy and the `Scores`. It can be
+        jitted and vmapped.
     """
     tasks = tasks if isinstance(tasks, Tasks) else Tasks(tasks)
     each = coerce("steps", steps, tuple[Count, ...])

@@ -238,12 +238,19 @@ def csp(
     finalists: Count = 8,
     episodes: Count = 16,
 ) -> Method:
-    """For each task, train one more anchor on random mixtures of all, then choose one mixture.
+    """Continual subspace of policies (Gaya et al. 2023).
+
+    Each task trains one more anchor on random mixtures of all the anchors' weights, and then
+    chooses one mixture.
 
     Args:
         gain: keep the new anchor only if it adds this share to the old ones' best return.
         period: steps between draws of the mixture. Half the draws leave the new anchor out.
         candidates: mixtures for the critic to rank, half of them with the new anchor.
-        finalists: of each half, how many then play `episodes`, beyond the task's steps.
+        finalists: how many of each half are then evaluated in the env.
+        episodes: the episodes that each finalist plays, beyond the task's steps.
+
+    Returns:
+        The method.
     """
     return CSP(gain, period, candidates, finalists, episodes)

@@ -17,9 +17,10 @@ class Tasks:
     """Envs to learn in order. All have the same shape of observation, and the same actions.
 
     Attributes:
+        envs: from 2 to 100 envs.
         names: for tables and plots; by default the tasks' numbers, from 1.
         tests: the env that each task is scored in; by default its own.
-        score: a figure, such as `success`, to score by in place of the return.
+        score: an episode metric, such as `success`, to score by in place of the return.
     """
 
     envs: Sequence[Env]

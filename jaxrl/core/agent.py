@@ -25,7 +25,14 @@ TRAINING: Named = {"training": _Training()}
 
 
 class Variables(NamedTuple):
-    """An agent's state, by what changes it."""
+    """An agent's state, by what changes it.
+
+    Attributes:
+        params: the weights, which the optimiser changes.
+        stats: statistics that `Agent.adapt` takes from data. They are fixed in evaluation.
+        frozen: arrays that nothing changes, such as a base model.
+        initial_carry: the recurrent state that each episode starts from.
+    """
 
     params: PyTree = ()  # the optimiser
     stats: PyTree = ()  # data, through `Agent.adapt`; fixed in evaluation
@@ -34,7 +41,14 @@ class Variables(NamedTuple):
 
 
 class History(NamedTuple):
-    """Consecutive steps of `B` envs, for an agent to replay."""
+    """Consecutive steps of `B` envs, for an agent to replay.
+
+    Attributes:
+        inputs: `[T, B, ...]` named arrays.
+        first: `[T, B]` true where a step starts an episode, which clears the recurrent state.
+        keys: `[T, B]` PRNG keys.
+        carry: `[B, ...]` the recurrent state before the first step.
+    """
 
     inputs: Named  # [T, B, ...]
     first: Array  # [T, B] the row starts an episode, so memory is cleared before it
@@ -43,7 +57,11 @@ class History(NamedTuple):
 
 
 class Agent(Struct):
-    """Subclass this and write `step`, for one env and one step; add `init` if it has state."""
+    """A network, a layer or a heuristic: anything that reads named arrays and writes others.
+
+    Subclass this and write `step`, for one env and one time step. Add `init` if it has weights or a
+    recurrent state. A subclass is a frozen dataclass and a pytree.
+    """
 
     @property
     def name(self) -> str:
@@ -59,13 +77,31 @@ class Agent(Struct):
         return False
 
     def init(self, key: Array, inputs: Named) -> Variables:
-        """Fresh variables, given an example of the inputs."""
+        """Initialise the agent.
+
+        Args:
+            key: a PRNG key.
+            inputs: an example of the inputs for one step.
+
+        Returns:
+            Fresh variables.
+        """
         return Variables()
 
     def step(
         self, variables: Variables, carry: PyTree, inputs: Named, key: Array
     ) -> tuple[PyTree, Named]:
-        """Read some of `inputs`; return the next carry and the names written."""
+        """Compute one time step for one env.
+
+        Args:
+            variables: as `init` gives them.
+            carry: the recurrent state.
+            inputs: named arrays, such as `obs` and `features`, without a batch axis.
+            key: a PRNG key.
+
+        Returns:
+            The next carry, and a dict of the arrays that it writes.
+        """
         raise NotImplementedError(f"{type(self).__name__} does not define step.")
 
     def without_cache(self) -> "Agent":
@@ -76,9 +112,16 @@ class Agent(Struct):
         return self
 
     def replay(self, variables: Variables, history: History) -> tuple[PyTree, Named]:
-        """`step` over a whole history: the last carry and `[T, B, ...]` writes.
+        """Apply `step` to a batch of sequences.
 
-        Override this where a whole-sequence form is faster, as for attention.
+        Override this where a whole-sequence form is faster, as it is for attention.
+
+        Args:
+            variables: as `init` gives them.
+            history: the `[T, B, ...]` inputs.
+
+        Returns:
+            The `[B, ...]` carry after the last step, and the `[T, B, ...]` writes.
         """
         step = jax.vmap(self.step, in_axes=(None, 0, 0, 0))
         if trees.is_empty(variables.initial_carry):
@@ -111,7 +154,16 @@ class Agent(Struct):
         return jax.lax.scan(one_row, history.carry, rows)[1]
 
     def adapt(self, variables: Variables, history: History, live: Array) -> PyTree:
-        """`variables.stats` after seeing the rows of `history` where `live` `[T, B]` is true."""
+        """Update the agent's running statistics from data.
+
+        Args:
+            variables: the present variables.
+            history: the `[T, B, ...]` inputs.
+            live: `[T, B]` false for padding.
+
+        Returns:
+            The new `variables.stats`.
+        """
         return variables.stats
 
 
@@ -157,13 +209,16 @@ def unroll(
     """Run an agent over recorded steps.
 
     Args:
+        agent: any agent.
+        variables: its variables.
         inputs: `[T, B, ...]` named arrays.
-        first: `[T, B]` true where a row starts an episode; memory is cleared before that row.
-        carry: `[B, ...]` the memory before row 0; by default the initial one.
+        first: `[T, B]` true where a step starts an episode, which clears the recurrent state.
+        key: a PRNG key.
+        carry: `[B, ...]` the recurrent state before the first step; by default the initial one.
         training: turn dropout on, and normalise by this batch's statistics.
 
     Returns:
-        The `[B, ...]` carry after the last row, and the `[T, B, ...]` writes.
+        The `[B, ...]` carry after the last step, and the `[T, B, ...]` writes.
     """
     if carry is None:
         carry = trees.repeat(variables.initial_carry, first.shape[1])

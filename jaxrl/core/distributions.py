@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array
 
 from jaxrl.core.devices import tuning
+from jaxrl.core.docstrings import shares_arguments
 from jaxrl.core.struct import Struct
 from jaxrl.errors import UsageError
 
@@ -25,22 +26,50 @@ _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
 class Distribution(Struct):
-    """What a policy writes as `dist`."""
+    """A distribution over actions, which a policy writes as `dist`.
+
+    A *draw* is a sample before any squashing, and `to_action` turns it into the action.
+    """
 
     def sample(self, key: Array) -> Array:
-        """A random draw."""
+        """Sample from the distribution.
+
+        Args:
+            key: a PRNG key.
+
+        Returns:
+            One draw for each of the leading `[...]` entries.
+        """
         raise NotImplementedError
 
     def mode(self) -> Array:
-        """The greedy draw."""
+        """Take the greedy choice.
+
+        Returns:
+            The most likely draw.
+        """
         raise NotImplementedError
 
     def log_prob(self, draw: Array) -> Array:
-        """`[...]` log-probability, or log-density, of the action that `draw` stands for."""
+        """Compute log π(a|s).
+
+        Args:
+            draw: as `sample` gives it.
+
+        Returns:
+            `[...]` the log-probability, or log-density, of the action that the draw stands for.
+        """
         raise NotImplementedError
 
     def entropy(self, key: Array | None = None) -> Array:
-        """`[...]` entropy. Only a distribution without a closed form needs the key."""
+        """Compute the entropy.
+
+        Args:
+            key: a PRNG key, which only a distribution without a closed form needs.
+
+        Returns:
+            `[...]` the entropy, or an estimate of it from one sample.
+        """
         raise UsageError(
             f"A {type(self).__name__} policy has no entropy: drop the part that reads it."
         )
@@ -50,11 +79,24 @@ class Distribution(Struct):
         return None
 
     def to_action(self, draw: Array) -> Array:
+        """Turn a draw into an action.
+
+        Args:
+            draw: as `sample` gives it.
+
+        Returns:
+            The action, which for most distributions is the draw itself.
+        """
         return draw
 
 
 class Categorical(Distribution):
-    """One of `n` choices, from `[..., n]` logits. Choices where `mask` is false never occur."""
+    """A categorical distribution over `n` choices, with action masking.
+
+    Attributes:
+        logits: `[..., n]` unnormalised log-probabilities.
+        mask: `[..., n]` false for the choices that never occur.
+    """
 
     logits: Array
     mask: Array | None = None
@@ -67,10 +109,12 @@ class Categorical(Distribution):
 
     @property
     def log_probs(self) -> Array:
+        """`[..., n]` the log-probability of each choice."""
         return _log_softmax(self.legal_logits)
 
     @property
     def probs(self) -> Array:
+        """`[..., n]` the probability of each choice."""
         return jnp.exp(self.log_probs)
 
     def sample(self, key: Array) -> Array:
@@ -94,8 +138,13 @@ class Categorical(Distribution):
         return _over_choices(jnp.add, probs * jnp.where(probs > 0, values, 0))
 
 
+@shares_arguments(Categorical)
 class Greedy(Categorical):
-    """Always the legal choice with the highest score, as for action values."""
+    """Always the legal choice with the highest score, as for action values.
+
+    Attributes:
+        logits: `[..., n]` the scores.
+    """
 
     @property
     def log_probs(self) -> Array:
@@ -125,9 +174,12 @@ def _over_choices(combine: Any, x: Array) -> Array:
 
 
 class MultiCategorical(Distribution):
-    """Independent choices among `nvec[i]` options each.
+    """Independent categorical distributions, for a `MultiDiscrete` space.
 
-    `logits` and `mask` are `[..., sum(nvec)]`: the options of each choice, one after another.
+    Attributes:
+        logits: `[..., sum(nvec)]` the options of each choice, one after another.
+        nvec: the number of options in each choice.
+        mask: `[..., sum(nvec)]` false for the options that never occur.
     """
 
     logits: Array
@@ -161,7 +213,12 @@ def _padded_layout(nvec: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
 
 
 class Gaussian(Distribution):
-    """Independent normals over the last axis."""
+    """A diagonal Gaussian over the last axis.
+
+    Attributes:
+        mean: `[..., D]` the mean.
+        log_std: `[..., D]` the logarithm of the standard deviation.
+    """
 
     mean: Array
     log_std: Array
@@ -192,11 +249,16 @@ def _scaled(noise: Array, log_std: Array) -> Array:
 _scaled.defjvps(None, lambda tangent, scaled, noise, log_std: scaled * tangent)
 
 
+@shares_arguments(Gaussian)
 class TanhGaussian(Gaussian):
     """A Gaussian draw u, squashed by tanh and rescaled to `[low, high]` in each dimension.
 
     The log-Jacobian of the tanh is `2 (ln 2 - u - softplus(-2u))`, which stays finite where
     `tanh u` rounds to 1.
+
+    Attributes:
+        low: the action's lower bounds.
+        high: its upper bounds.
     """
 
     low: float | Array = -1.0
@@ -225,7 +287,10 @@ class Deterministic(Distribution):
     """One action within `[low, high]`. Samples explore around it, and have no density.
 
     Attributes:
+        action: `[..., D]` the action without noise.
         noise: the samples' standard deviation, in units of half the range.
+        low: the action's lower bounds.
+        high: its upper bounds.
     """
 
     action: Array

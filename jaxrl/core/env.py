@@ -25,11 +25,11 @@ class Step(NamedTuple):
 
     Attributes:
         obs: the next observation, also when the episode has ended.
-        reward: `[]`.
+        reward: `[]` the reward.
         terminated: `[]` the episode reached an end after which nothing more is earned.
         truncated: `[]` the episode was cut short, so its future still has value.
-        info: scalars here are *figures*: their values at an episode's last step reach the logs
-            and `evaluate` by name.
+        info: its scalars are episode metrics, which the API calls *figures*. Their values at an
+            episode's last step reach the logs and `evaluate` by name.
         duration: `[]` the time that passed. What follows is discounted by `gamma ** duration`.
     """
 
@@ -48,7 +48,8 @@ class AgentGroup(NamedTuple):
         name: their entry in the joint observation, action and rewards.
         size: the length of that entry's first axis, the agent axis. None for a lone agent, whose
             entry has no such axis.
-        observation_space, action_space: of one agent.
+        observation_space: one agent's observation space.
+        action_space: one agent's action space.
     """
 
     name: str
@@ -89,21 +90,38 @@ class Env(Struct):
         max_steps, agent_groups, costly_reset = None, (), False
 
     def reset(self, key: Array) -> tuple[PyTree, PyTree]:
-        """Start an episode: `(state, obs)`."""
+        """Start an episode.
+
+        Args:
+            key: a PRNG key.
+
+        Returns:
+            The state, which is any pytree, and the first observation.
+        """
         raise NotImplementedError(f"{type(self).__name__} does not define reset(key).")
 
     def step(self, key: Array, state: Any, action: Any) -> tuple[PyTree, Step]:
-        """Take one action: `(state, Step(...))`."""
+        """Take one action.
+
+        Args:
+            key: a PRNG key.
+            state: as `reset` or the last `step` gave it.
+            action: an element of the action space.
+
+        Returns:
+            The next state and a `Step`.
+        """
         raise NotImplementedError(f"{type(self).__name__} does not define step.")
 
     def default_agent(self, hidden: tuple[int, ...], activation: Any) -> Agent | None:
-        """The network, up to its head, that a learner uses on this env unless it is given one.
+        """Choose the network that a learner uses on this env unless it is given one.
 
         Args:
-            hidden, activation: the learner's settings of those names.
+            hidden: the learner's setting of that name.
+            activation: the learner's setting of that name.
 
         Returns:
-            An agent, or None to have one chosen by the env's spaces.
+            An agent up to its head, or None to have one chosen by the env's spaces.
         """
         return None
 
@@ -117,7 +135,11 @@ class Env(Struct):
 
 
 class Wrapper(Env):
-    """An env around another. Whatever a subclass leaves alone, settings too, is the inner env's."""
+    """An env around another. Whatever a subclass leaves alone, settings too, is the inner env's.
+
+    Attributes:
+        env: the inner env.
+    """
 
     env: Env
 

@@ -28,7 +28,15 @@ def masked_sum(x: Array, mask: Array) -> Array:
 
 
 def masked_mean(x: Array, mask: Array) -> Array:
-    """Mean over the leading axes that `mask` covers; 0 if it is empty."""
+    """Average the entries that count.
+
+    Args:
+        x: `[..., *rest]` the values.
+        mask: `[...]` true for the entries that count.
+
+    Returns:
+        `[*rest]` their mean, or 0 if there are none.
+    """
     return masked_sum(x, mask) / jnp.maximum(masked_count(mask), 1)
 
 

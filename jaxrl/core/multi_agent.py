@@ -57,11 +57,27 @@ class MultiAgentEnv(Env):
         return Dict({x.name: stacked(x.action_space, x.size) for x in self.agent_groups})
 
     def reset_agents(self, key: Array) -> tuple[PyTree, dict[str, PyTree]]:
-        """Start an episode: `(state, obs)`."""
+        """Start an episode.
+
+        Args:
+            key: a PRNG key.
+
+        Returns:
+            The state, and a dict of observations by group.
+        """
         raise NotImplementedError(f"{type(self).__name__} does not define reset_agents(key).")
 
     def step_agents(self, key: Array, state: Any, actions: dict[str, Array]) -> tuple[PyTree, Step]:
-        """Take every agent's action: `(state, Step(...))`, with a dict of rewards."""
+        """Take every agent's action.
+
+        Args:
+            key: a PRNG key.
+            state: as `reset_agents` or the last step gave it.
+            actions: `[agents, ...]` actions by group.
+
+        Returns:
+            The next state, and a `Step` whose `obs` and `reward` are dicts by group.
+        """
         raise NotImplementedError(f"{type(self).__name__} does not define step_agents.")
 
     def team_reward(self, rewards: dict[str, Array]) -> Array:

@@ -14,7 +14,12 @@ from jaxrl.errors import UsageError
 
 
 class Policy(NamedTuple):
-    """An agent that writes `action`, with its variables. A pytree, so it passes through `jit`."""
+    """An agent that writes `action`, with its variables. A pytree, so it passes through `jit`.
+
+    Attributes:
+        agent: the agent, with any normaliser.
+        variables: its weights and statistics.
+    """
 
     agent: Agent
     variables: Variables = Variables()
@@ -26,7 +31,7 @@ class Policy(NamedTuple):
 
     @property
     def initial_carry(self) -> PyTree:
-        """The memory to pass to `act` at the start of an episode."""
+        """The recurrent state to pass to `act` at the start of an episode."""
         return self.variables.initial_carry
 
     def act(
@@ -38,9 +43,17 @@ class Policy(NamedTuple):
         greedy: bool = True,
         reward: ArrayLike = 0.0,
     ) -> tuple[PyTree, PyTree]:
-        """`(carry, action)` for one unbatched observation. Only sampling needs the key.
+        """Choose an action.
 
-        `reward` is what the previous action earned. Only a policy such as `dt`'s reads it.
+        Args:
+            carry: the recurrent state, which starts as `initial_carry`.
+            obs: one observation, without a batch axis.
+            key: a PRNG key, which only sampling needs.
+            greedy: take the most likely action, rather than sampling.
+            reward: what the previous action earned. Only a policy such as `dt`'s reads it.
+
+        Returns:
+            The next carry and the action.
         """
         if key is None and not greedy:
             raise UsageError("Sampling an action needs a key: pass one, or leave greedy=True.")
@@ -49,7 +62,17 @@ class Policy(NamedTuple):
         return carry, writes["action"]
 
     def step(self, carry: PyTree, obs: PyTree, key: Array, **options: Any) -> tuple[PyTree, Named]:
-        """`(carry, writes)`. The options reach every part of the agent as inputs."""
+        """Choose an action, and keep all that the agent computed on the way.
+
+        Args:
+            carry: the recurrent state, which starts as `initial_carry`.
+            obs: one observation, without a batch axis.
+            key: a PRNG key.
+            **options: further inputs for every part of the agent, such as `greedy=True`.
+
+        Returns:
+            The next carry and the agent's writes, such as `action` and `log_prob`.
+        """
         carry, writes = self.agent.step(self.variables, carry, {"obs": obs, **options}, key)
         if "action" not in writes:
             raise UsageError(

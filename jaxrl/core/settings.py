@@ -16,6 +16,7 @@ import numpy as np
 from jax import Array
 
 from jaxrl.core.discontinuities import refusing_derivative
+from jaxrl.core.docstrings import plain_signature, shares_arguments
 from jaxrl.errors import UsageError, unknown_name
 
 P = ParamSpec("P")
@@ -233,7 +234,7 @@ def checked(**long_forms: tuple[str, ...]) -> Callable[[Callable[P, R]], Callabl
             return function(*bound.args, **bound.kwargs)
 
         vars(call)["long_forms"] = long_forms
-        return call
+        return plain_signature(call)
 
     return decorate
 
@@ -244,7 +245,8 @@ def with_defaults(recipe: Callable[P, R], name: str, doc: str, **defaults: Any) 
     variant: Any = functools.partial(plain, **defaults)
     vars(variant).update(__name__=name, __qualname__=name, __doc__=doc, __module__=plain.__module__)
     variant.__annotations__ = plain.__annotations__
-    return checked(**vars(recipe)["long_forms"])(variant)
+    variant.__doc__ += "".join((inspect.getdoc(recipe) or "").partition("\n\nReturns:")[1:])
+    return shares_arguments(recipe)(checked(**vars(recipe)["long_forms"])(variant))
 
 
 def require_divisible(total: int, total_name: str, parts: int, parts_name: str) -> None:

@@ -21,19 +21,44 @@ class Space(abc.ABC):
 
     @abc.abstractmethod
     def zeros(self) -> PyTree:
-        """Zeros with an element's structure, shapes and dtypes."""
+        """Give an example of an element.
+
+        Returns:
+            Zeros with an element's structure, shapes and dtypes.
+        """
 
     @abc.abstractmethod
     def sample(self, key: Array) -> PyTree:
-        """A random element."""
+        """Sample from the space.
+
+        Args:
+            key: a PRNG key.
+
+        Returns:
+            A random element.
+        """
 
     @abc.abstractmethod
     def contains(self, x: PyTree) -> Array:
-        """`[]` whether `x` has an element's shape and lies within the bounds."""
+        """Test for membership.
+
+        Args:
+            x: an array, or a dict of arrays.
+
+        Returns:
+            `[]` whether `x` has an element's shape and lies within the bounds.
+        """
 
 
 class Box(Space):
-    """Arrays with `low <= x <= high`. The bounds broadcast to `shape` and may be infinite."""
+    """Arrays with `low <= x <= high`.
+
+    Args:
+        low: the lower bounds, which broadcast to `shape` and may be infinite.
+        high: the upper bounds, likewise.
+        shape: an element's shape; by default that of the bounds.
+        dtype: an element's dtype.
+    """
 
     def __init__(
         self,
@@ -100,7 +125,11 @@ class Box(Space):
 
 @dataclasses.dataclass(frozen=True)
 class Discrete(Space):
-    """The integers `0, …, n - 1`."""
+    """The integers `0, …, n - 1`.
+
+    Attributes:
+        n: the number of choices.
+    """
 
     n: int
     shape = ()
@@ -126,7 +155,11 @@ class Discrete(Space):
 
 @dataclasses.dataclass(frozen=True)
 class MultiDiscrete(Space):
-    """Vectors of integers with `0 <= x[i] < nvec[i]`."""
+    """Vectors of integers with `0 <= x[i] < nvec[i]`.
+
+    Attributes:
+        nvec: the number of options in each choice.
+    """
 
     nvec: Sequence[int]
     dtype = np.dtype(np.int32)
@@ -162,7 +195,12 @@ def _within_counts(x: Array, counts: np.ndarray) -> Array:
 
 
 class Dict(Space, Mapping[str, Space]):
-    """Dicts with one space per name: `Dict({"position": …})` or `Dict(position=…)`."""
+    """Dicts with one space per name: `Dict({"position": …})` or `Dict(position=…)`.
+
+    Args:
+        spaces: the spaces by name.
+        **named: further spaces.
+    """
 
     def __init__(self, spaces: Mapping[str, Space] | None = None, /, **named: Space) -> None:
         given = sorted({**(spaces or {}), **named}.items())

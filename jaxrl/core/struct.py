@@ -14,6 +14,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from jaxrl.core.docstrings import plain_signature
 from jaxrl.core.settings import alternatives, coerce, coerce_arguments
 from jaxrl.errors import UsageError
 
@@ -43,7 +44,14 @@ class Struct:
         _register_pytree(cls, annotations)
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with some fields changed."""
+        """Copy this with some fields changed.
+
+        Args:
+            **changes: the new values, by name.
+
+        Returns:
+            The copy.
+        """
         given = {f.name: _as_given(self, f.name) for f in dataclasses.fields(self) if f.init}  # type: ignore[arg-type]
         return dataclasses.replace(self, **given | changes)  # type: ignore[type-var]
 
@@ -117,7 +125,7 @@ def _check_on_init(cls: Any, annotations: dict[str, Any]) -> None:
         usual = {k: v for k, v in defaults.items() if bound.arguments.get(k) is declared[k]}
         init(**(defaults | bound.arguments | usual))
 
-    cls.__init__ = checked_init
+    cls.__init__ = plain_signature(checked_init)
 
 
 def _is_data(annotation: Any, *, in_container: bool = False) -> bool:

@@ -25,26 +25,26 @@ def logged(figures: Named) -> Named:
 
 
 class Trajectory(NamedTuple):
-    """`T` steps of `B` envs. All but `carry` are `[T, B, ...]`, and a row is one whole transition.
+    """`T` transitions in each of `B` envs. All fields but `carry` are `[T, B, ...]`.
 
     Attributes:
         obs: what the agent saw.
         action: what the env was given.
         reward: what that action earned.
         next_obs: what followed; at an episode's end, its true last observation.
-        terminated: nothing is earned after this row.
-        truncated: the episode was cut after this row.
-        duration: the time that the row took.
-        first: the row starts an episode.
+        terminated: nothing is earned after this step.
+        truncated: the episode was cut short after this step.
+        duration: the time that the step took.
+        first: the step starts an episode.
         live: false for padding after an episode's end, whose values mean nothing.
-        episode_return: undiscounted reward of the episode so far, this row included.
-        episode_length: steps of the episode so far, this row included.
-        info: the env's figures.
+        episode_return: the episode's undiscounted reward so far, this step included.
+        episode_length: the episode's steps so far, this one included.
+        info: the env's episode metrics.
         extras: what the collector recorded besides: the policy's `draw` and its `log_prob`; the
-            episode's `group`; `cut`, where the collector and not the env ended it; `acted`,
-            if there are live rows in which the agent chose nothing; and, from stored episodes,
+            episode's `group`; `cut`, where the collector and not the env ended it; `acted`, if
+            there are live steps in which the agent chose nothing; and, from stored episodes,
             `hindsight`, which networks get as an input.
-        carry: `[B, ...]` the acting agent's memory before row 0.
+        carry: `[B, ...]` the acting agent's recurrent state before the first step.
     """
 
     obs: PyTree
@@ -64,7 +64,7 @@ class Trajectory(NamedTuple):
 
     @property
     def done(self) -> Array:
-        """`[T, B]` an episode ended at this row."""
+        """`[T, B]` true where an episode ended, in either way."""
         return self.live & (self.terminated | self.truncated)
 
     @tuning.per_platform

@@ -117,9 +117,15 @@ def columns_of(data: Dataset) -> Columns:
 
 
 def from_trajectory(env: Env, trajectory: Trajectory) -> Dataset:
-    """The live steps of a trajectory in this env, such as `jaxrl.record` gives. Not for `jit`.
+    """Make a data set from recorded episodes. This cannot be jitted.
 
-    An episode that is still under way at the last row counts as truncated.
+    Args:
+        env: the env that they were played in.
+        trajectory: as `jaxrl.record` gives it. An episode that is still under way at the last step
+            counts as truncated.
+
+    Returns:
+        A data set of the steps that are not padding.
     """
     rows = jax.device_get(trajectory._replace(info={}, extras={}, carry=()))
     live = rows.live.T
@@ -133,7 +139,14 @@ def from_trajectory(env: Env, trajectory: Trajectory) -> Dataset:
 
 
 def join(*parts: Dataset) -> Dataset:
-    """The episodes of several data sets, in order. Not for `jit`."""
+    """Concatenate data sets. This cannot be jitted.
+
+    Args:
+        *parts: data sets whose spaces agree.
+
+    Returns:
+        A data set with all their episodes, in order.
+    """
     if not parts:
         raise UsageError("join() needs at least one data set.")
     if len(parts) == 1:

@@ -14,12 +14,16 @@ class Dataset(Struct):
 
     Attributes:
         obs: `[N + E, ...]` each episode's observations, its last one included.
-        action, reward, duration: `[N, ...]`.
+        action: `[N, ...]` the actions.
+        reward: `[N]` the rewards.
+        duration: `[N]` the time that each step took.
         earned: `[N]` the episode's undiscounted reward so far, this step included.
         episode: `[N]` the episode of each step.
         starts: `[E + 1]` each episode's first step, and then `N`.
         terminated: `[E]` nothing is earned after the episode's end; otherwise it was cut short.
         has_last_obs: `[E]` false where the file lacks it, and the one before stands in.
+        observation_space: the space that the observations lie in.
+        action_space: the space that the actions lie in.
         source: names the data in messages.
     """
 
@@ -38,25 +42,27 @@ class Dataset(Struct):
 
     @property
     def steps(self) -> int:
+        """`N`, the number of transitions."""
         return len(self.reward)
 
     @property
     def episodes(self) -> int:
+        """`E`, the number of episodes."""
         return len(self.terminated)
 
     @property
     def truncated(self) -> Array:
-        """`[E]`."""
+        """`[E]` true for the episodes that were cut short."""
         return ~self.terminated
 
     @property
     def lengths(self) -> Array:
-        """`[E]`."""
+        """`[E]` the steps in each episode."""
         return jnp.diff(self.starts)
 
     @property
     def returns(self) -> Array:
-        """`[E]` undiscounted."""
+        """`[E]` the undiscounted return of each episode."""
         return self.earned[self.starts[1:] - 1]
 
     def __repr__(self) -> str:
@@ -64,7 +70,16 @@ class Dataset(Struct):
 
     @checked()
     def sample(self, key: Array, count: Count, length: Count = 1) -> Trajectory:
-        """`[length, count]` random windows; with a length of 1, uniformly random transitions."""
+        """Sample a minibatch. This works under `jit`.
+
+        Args:
+            key: a PRNG key.
+            count: the number of windows.
+            length: the steps in each. With 1, transitions are sampled uniformly.
+
+        Returns:
+            A `[length, count]` trajectory, whose `live` is false past an episode's end.
+        """
         return self.windows(self.draw_starts(key, count, length), length)
 
     def draw_starts(self, key: Array, count: int, length: int) -> Array:

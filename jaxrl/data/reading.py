@@ -46,9 +46,12 @@ def read(
     """Load a data set onto the device, or several joined.
 
     Args:
-        source: a Minari folder (HDF5, Arrow or Parquet), its id under `MINARI_DATASETS_PATH`, or
-            a D4RL file.
+        source: a Minari folder (HDF5, Arrow or Parquet), its id under `MINARI_DATASETS_PATH`, or a
+            D4RL file.
         max_steps: the episodes' step limit, for a D4RL file that does not show where they end.
+
+    Returns:
+        The data set.
     """
     if isinstance(source, tuple | list):
         return join(*(read(each, max_steps=max_steps) for each in source))

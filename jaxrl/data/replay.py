@@ -79,11 +79,12 @@ class Priorities(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Prioritized:
-    """Draw windows in proportion to `priority ** exponent` (Schaul et al. 2016).
+    """Prioritised experience replay (Schaul et al. 2016).
 
     Attributes:
-        correction: weigh a window's loss by its probability to the power `-correction`, relative
-            to the largest in its minibatch. At 1 this undoes the bias.
+        exponent: α. A window is sampled in proportion to this power of its priority.
+        correction: β. A window's loss is weighted by its probability to the power -β, relative to
+            the largest weight in its minibatch. At 1 this undoes the bias.
     """
 
     exponent: Scalar

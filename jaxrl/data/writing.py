@@ -37,9 +37,16 @@ def require_writable(folder: Source) -> Path:
 
 
 def write(data: Dataset, folder: Source, **metadata: Any) -> Path:
-    """Write `<folder>/data`, whole or not at all. `metadata`, such as `author`, goes in as JSON.
+    """Write a data set in Minari's HDF5 format, whole or not at all.
 
-    Minari finds it by id if the folder is `<MINARI_DATASETS_PATH>/<namespace>/<name>-v<number>`.
+    Args:
+        data: the data set.
+        folder: where to create `data/`. Minari finds it by id if this is
+            `<MINARI_DATASETS_PATH>/<namespace>/<name>-v<number>`.
+        **metadata: further JSON entries, such as `author`.
+
+    Returns:
+        The folder.
     """
     path = require_writable(folder)
     if not data.has_last_obs.all():

@@ -1,7 +1,7 @@
 """The industrial mixer: a stirred reactor whose coolant must move it between two steady states.
 
 The reaction gives off heat and speeds up with it, so the states in between are unstable. The
-constants and scenarios are those of AMESA's example; docs/mixer.md has the equations.
+constants and scenarios are those of AMESA's example; the manual has the equations.
 """
 
 from collections.abc import Mapping
@@ -37,13 +37,20 @@ class MixerState(NamedTuple):
 
 
 class Mixer(Env):
-    """Observes `(T, Tc, C, C_ref, T_ref)`; the action is a change in `Tc`, within ±10 K.
+    """The env `mixer`: a continuous stirred-tank reactor (CSTR) that is cooled through a jacket.
+
+    It observes `(T, Tc, C, C_ref, T_ref)`, and the action is a change in `Tc` within ±10 K.
 
     Attributes:
         scenario: the references: cold, a ramp, then hot (`complete`); the ramp and hot
             (`transition`); hot from the cold start (`ss1`); or cold (`ss2`).
         noise: each step adds to C and T a uniform share, up to this, of their references' ranges.
-        substeps: of Runge-Kutta's fourth-order method, in a step.
+        feed_concentration: the feed's C, in kmol/m³.
+        feed_temperature: the feed's T, in K.
+        start_concentration: C at the start.
+        start_temperature: T at the start.
+        start_coolant: Tc at the start.
+        substeps: the steps of Runge-Kutta's fourth-order method in one step of the env.
     """
 
     scenario: Literal["complete", "transition", "ss1", "ss2"] = "complete"
@@ -66,7 +73,14 @@ class Mixer(Env):
         return 68 if self.scenario == "transition" else 90
 
     def references(self, time: Array | float) -> tuple[Array, Array]:
-        """`(C_ref, T_ref)` for the step of this number, counted from 0."""
+        """Look up the set-points.
+
+        Args:
+            time: the step's number, from 0.
+
+        Returns:
+            `(C_ref, T_ref)`.
+        """
         if self.scenario in ("ss1", "ss2"):
             steady = _HOT if self.scenario == "ss1" else _COLD
             return jnp.float32(steady[0]), jnp.float32(steady[1])
@@ -75,7 +89,14 @@ class Mixer(Env):
         return 8.57 - 6.57 * share, _COLD[1] + _NOISE_RANGE[1] * share
 
     def equilibrium(self, concentration: Array) -> tuple[Array, Array]:
-        """The `(T, Tc)` at which the reactor rests with this concentration."""
+        """Find a steady state.
+
+        Args:
+            concentration: its C.
+
+        Returns:
+            The `(T, Tc)` at which the reactor rests with this concentration.
+        """
         used = self.feed_concentration - concentration
         temperature = _ACTIVATION / jnp.log(_RATE_FACTOR * concentration / used)
         surplus = self.feed_temperature - temperature + _HEATING * used
@@ -84,7 +105,16 @@ class Mixer(Env):
     def react(
         self, concentration: Array, temperature: Array, coolant: Array
     ) -> tuple[Array, Array]:
-        """`(C, T)` one step later, without noise."""
+        """Integrate the equations for one step, without noise.
+
+        Args:
+            concentration: C.
+            temperature: T.
+            coolant: Tc.
+
+        Returns:
+            `(C, T)` one step later.
+        """
         h = _STEP_TIME / self.substeps
 
         def slope(c: Array, t: Array) -> tuple[Array, Array]:
@@ -103,7 +133,14 @@ class Mixer(Env):
         return jax.lax.fori_loop(0, self.substeps, substep, start)
 
     def state_from(self, sensors: Mapping[str, Array]) -> MixerState:
-        """The state that `C`, `T`, `Tc` and `step_count` describe, for a controller's model."""
+        """Rebuild the state from readings, for a controller's model.
+
+        Args:
+            sensors: `C`, `T`, `Tc` and `step_count`.
+
+        Returns:
+            A state that `step` takes.
+        """
         return _fresh(sensors["C"], sensors["T"], sensors["Tc"], sensors["step_count"])
 
     def reset(self, key: Array) -> tuple[MixerState, Array]:

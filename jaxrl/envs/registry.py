@@ -11,7 +11,7 @@ from jaxrl.core.struct import field_annotations
 from jaxrl.envs import cluster
 from jaxrl.envs.cluster.machines.env import Cluster
 from jaxrl.envs.cluster.machines.models import ORIGINAL_IDS
-from jaxrl.envs.cluster.placement.env import Placement
+from jaxrl.envs.cluster.placement.env import Placement, pod_placement
 from jaxrl.envs.cluster.traces.env import IN_MEMORY
 from jaxrl.envs.importing import import_object
 from jaxrl.envs.mixer import Mixer
@@ -28,7 +28,7 @@ CLUSTERS: dict[str, Callable[..., Env]] = {
     "cluster/cells": cluster.Cells,
     "cluster/metric": cluster.Metric,
     "cluster/trace": cluster.trace_replay,
-    "cluster/placement": cluster.pod_placement,
+    "cluster/placement": pod_placement,
     **ORIGINAL_IDS,
 }
 _CLUSTER_CONTROLS = ("two_step", "kernel", "pool", "fill", "zoom_out", "slots")
@@ -70,10 +70,13 @@ def caution(env: Env) -> str | None:
 
 
 def env_names(suite: str | None = None) -> list[str]:
-    """The names that `make` knows without an extra.
+    """List the envs that `make` knows without an extra.
 
     Args:
         suite: give the names of this suite instead, such as `"jumanji"`. It is imported.
+
+    Returns:
+        Their names.
     """
     if suite is not None:
         return named.names(suite)
@@ -96,9 +99,16 @@ def make(name: str, /, **settings: Any) -> Env:
     Args:
         name: a gymnax id such as `CartPole-v1`, `brax/<name>`, `cluster/<name>`, `mixer`,
             `my.module:factory`, which is imported and called, `<suite>/<id>` for `gymnasium`,
-            `playground`, `jumanji`, `craftax`, `pgx`, `navix` or `jaxmarl`, the path of an FMU,
-            or a remote simulator's URL. Several URLs joined by commas are replicas.
+            `playground`, `jumanji`, `craftax`, `pgx`, `navix` or `jaxmarl`, the path of an FMU, or
+            a remote simulator's URL. Several URLs joined by commas are replicas.
         **settings: the env's own, such as `gravity=5`. Floats may be traced.
+
+    Returns:
+        The env.
+
+    Examples:
+        >>> jaxrl.make("CartPole-v1", gravity=5).action_space
+        Discrete(n=2)
     """
     if name in _OURS:
         return _OURS[name](**settings)
@@ -129,7 +139,7 @@ def describe(env: Env) -> tuple[str, dict[str, Any]] | None:
         return f"brax/{name}", stored_settings(settings) | dict(options)
     if isinstance(env, SuiteEnv) and (source := settings.pop("source")).name:
         return source.name, stored_settings(settings) | dict(source.options)
-    builders = {cluster.TraceReplay: cluster.trace_replay, Placement: cluster.pod_placement}
+    builders = {cluster.TraceReplay: cluster.trace_replay, Placement: pod_placement}
     for name, build in _OURS.items():
         if builders.get(type(env), type(env)) is build and settings.get("trace") != IN_MEMORY:
             return name, {key: settings[key] for key in inspect.signature(build).parameters}

@@ -1,6 +1,6 @@
 """Fine-tune language models. A prompt is an env, a model is an agent, and a reply is a trajectory.
 
-It needs the extra `language`. docs/language.md is the manual.
+It needs the extra `language`.
 """
 
 import lazy_loader

@@ -98,6 +98,9 @@ def sql(
     Args:
         url: a SQLite file's path, or `postgresql://user@host/database`.
         timeout: the seconds to wait for a batch.
+
+    Returns:
+        The buffer.
     """
     import_extra("jaxrl.language.sql.schema", "serve").checked_url(os.fspath(url))
     return SqlBuffer(queue().capacity, url=os.fspath(url), timeout=timeout)
@@ -105,7 +108,14 @@ def sql(
 
 @checked()
 def queue(capacity: Count = 10_000) -> Buffer:
-    """First in, first out; each group is learned from once."""
+    """A first-in, first-out buffer, from which each group is learned once.
+
+    Args:
+        capacity: the most groups that it holds.
+
+    Returns:
+        The buffer.
+    """
     return Buffer(capacity)
 
 
@@ -119,11 +129,17 @@ def priority(
     noise: Annotated[float, Range(0)] = 0.0,
     max_uses: Count | None = None,
 ) -> Buffer:
-    """Learn from `reads` batches for each one collected, by priority: `version - decay × uses`.
+    """A replay buffer that gives the groups with the highest `version - decay × uses`.
 
     Args:
+        capacity: the most groups that it holds.
+        reads: the batches to learn from for each one that is collected.
+        decay: what each use takes off a group's priority.
         cooldown: the reads that a group sits out after it is used.
         noise: the std of Gaussian noise on the priorities.
-        max_uses: retire a group after this many.
+        max_uses: retire a group after this many uses.
+
+    Returns:
+        The buffer.
     """
     return Buffer(capacity, True, reads, decay, cooldown, noise, max_uses)

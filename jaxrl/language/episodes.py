@@ -154,7 +154,14 @@ def mean_of(values: Sequence[float]) -> Mean:
 
 
 def read_experience(path: str | os.PathLike[str]) -> Experience:
-    """The `experience.jsonl` that a run collected."""
+    """Read the episodes that a run with `mode=collect` wrote.
+
+    Args:
+        path: its `experience.jsonl`.
+
+    Returns:
+        The groups of episodes, which `grpo` takes in place of tasks.
+    """
     keyed = []
     with blaming(os.fspath(path), ", "):
         for place, record in json_lines(Path(path)):

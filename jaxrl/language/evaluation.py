@@ -13,10 +13,12 @@ import numpy as np
 from jax import Array
 
 from jaxrl.core import History, Policy, Trajectory
+from jaxrl.core.docstrings import shares_arguments
 from jaxrl.core.keys import as_key
 from jaxrl.core.settings import Count, checked
 from jaxrl.core.stepping.evaluation import Evaluation
 from jaxrl.errors import UsageError
+from jaxrl.language.arguments import SETTINGS
 from jaxrl.language.conversations import Limits, require_some_success
 from jaxrl.language.episodes import Episode, Group
 from jaxrl.language.models.chat import Chat
@@ -34,6 +36,7 @@ def best_of(scores: np.ndarray, k: int) -> float:
     return float(np.sort(scores) @ chances)
 
 
+@shares_arguments(SETTINGS)
 @checked()
 def evaluate(
     policy: Policy,
@@ -48,13 +51,23 @@ def evaluate(
     batch_size: Count = 64,
     replies: str | os.PathLike[Any] | None = None,
 ) -> Evaluation:
-    """Play each task `samples` times. Every array has one entry per task, a mean over its samples.
+    """Evaluate a language model on tasks.
 
-    Besides the parts of the reward, `figures` has the share that `failed` and, for several samples,
-    their `std` and the expected `best_of_k` and `worst_of_k` for k = 2, 4, …, `samples`. Sampling
-    is as in the policy's training, or at temperature 1. A task that always fails is left out.
-    Of several sets, each one's means are in `figures` too, as `<name>/return` and so on. `replies`
-    is a JSON Lines file to write the episodes to.
+    Sampling is as in the policy's training, or at temperature 1. A task that always fails is left
+    out.
+
+    Args:
+        tasks: a `TaskSet`, or several.
+        key: a PRNG key.
+        samples: the episodes for each task.
+        greedy: take the likeliest token, rather than sampling.
+        replies: a JSON Lines file to write the episodes to.
+
+    Returns:
+        `[tasks]` means over each task's samples. `figures` has the parts of the reward, the share
+        that `failed` and, for several samples, their `std` and the expected `best_of_k` (pass@k)
+        and `worst_of_k` for k = 2, 4, …, `samples`. With several sets it also has each one's means,
+        as `<name>/return` and so on.
     """
     if greedy and samples > 1:
         raise UsageError(f"samples={samples} greedy replies would be alike. Add greedy=False.")

@@ -25,7 +25,9 @@ class FrozenLake(TextEnv, Struct):
     """Walk to the goal, which pays 1, without falling into a hole. A bad move wastes the turn.
 
     Attributes:
+        size: the side of the square lake.
         frozen: each cell's chance of being safe. The goal is always within 8 moves.
+        max_turns: the most replies in an episode.
     """
 
     size: Annotated[int, Range(2, 32)] = 4
@@ -77,7 +79,12 @@ class FrozenLake(TextEnv, Struct):
 
 
 class Sudoku(TextEnv, Struct):
-    """Fill a 9 × 9 grid. Any valid full grid pays 1; a bad entry pays -1 and ends the episode."""
+    """Fill a 9 × 9 grid. Any valid full grid pays 1; a bad entry pays -1 and ends the episode.
+
+    Attributes:
+        blanks: the number of empty cells at the start.
+        max_turns: the most replies in an episode.
+    """
 
     blanks: Annotated[int, Range(1, 81)] = 40
     max_turns: Count = 20

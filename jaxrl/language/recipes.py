@@ -1,4 +1,4 @@
-"""The learners for language models. docs/language.md describes every setting."""
+"""The learners for language models."""
 
 import math
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ import optax
 
 from jaxrl import objectives as obj
 from jaxrl.core import Policy
+from jaxrl.core.docstrings import shares_arguments
 from jaxrl.core.settings import (
     Count,
     Fraction,
@@ -21,6 +22,7 @@ from jaxrl.core.settings import (
 )
 from jaxrl.errors import UsageError, import_extra
 from jaxrl.language import buffers
+from jaxrl.language.arguments import SETTINGS
 from jaxrl.language.conversations import Limits
 from jaxrl.language.episodes import Experience
 from jaxrl.language.learner import LanguageLearner
@@ -38,6 +40,7 @@ _LONG_FORMS = {
 }
 
 
+@shares_arguments(SETTINGS)
 @checked(**_LONG_FORMS)
 def grpo(
     model: Policy,
@@ -75,10 +78,26 @@ def grpo(
     anneal_steps: Count | None = None,
     optimizer: optax.GradientTransformation | None = None,
 ) -> LanguageLearner:
-    """Learn from `group_size` episodes of each task, by any objective; by default GRPO without KL.
+    """Fine-tune a language model by reinforcement learning; by default GRPO without a KL loss.
 
-    An objective that trains a `critic` gets one: the same model again, with a value head. With
-    `buffers.sql`, other processes collect, and `tasks` may be None.
+    GRPO is from Shao et al. (2024). An objective that trains a `critic` gets one: the same model
+    again, with a value head. Rewards read text, so the learner's `step` and `train` run on the host
+    and must not be jitted.
+
+    Args:
+        tasks: a `TaskSet`, several that are mixed by size, or stored `Experience`. With
+            `buffers.sql`, other processes collect, and this may be None.
+        group_size: the episodes for each task. `num_envs` counts them all.
+        rescore: take log π_old from the learner, as the sampler's differs by rounding in bfloat16.
+        sync_interval: renew the weights that collect after this many iterations.
+        sync_offset: collect this many batches ahead.
+        max_staleness: drop groups whose weights are more iterations old than this.
+        buffer: where groups wait to be learned from; by default `buffers.queue()`.
+        expert: examples for the objectives `mix` and `chord` to imitate.
+        expert_share: their share of each batch's groups.
+
+    Returns:
+        The learner.
     """
     chat, buffer = model_of(model).chat, buffer or buffers.queue()
     source: Source
@@ -157,12 +176,13 @@ def grpo(
 ppo = with_defaults(
     grpo,
     "ppo",
-    "PPO with a value head, from one episode of each task.",
+    "PPO (Schulman et al. 2017) with a value head, from one episode of each task.",
     group_size=1,
     objective=obj.recipes.ppo(),
 )
 
 
+@shares_arguments(SETTINGS)
 @checked(**_LONG_FORMS)
 def sft(
     model: Policy,
@@ -185,7 +205,16 @@ def sft(
     anneal_steps: Count | None = None,
     optimizer: optax.GradientTransformation | None = None,
 ) -> LanguageLearner:
-    """Imitate each task's answer or, with `pairs`, prefer its chosen reply to its rejected one."""
+    """Supervised fine-tuning: imitate each task's answer.
+
+    Args:
+        num_envs: the examples in an iteration.
+        rollout_length: the most tokens of an example after its prompt.
+        pairs: prefer each task's chosen reply to its rejected one instead, as `dpo` does.
+
+    Returns:
+        The learner.
+    """
     source = Examples.of(model_of(model).chat, as_sets(tasks), rollout_length, pairs)
     shared = math.gcd(source.group_size, num_envs // num_microbatches)
     model = configured(model, sampling=Sampling(), shared=shared)
@@ -213,7 +242,7 @@ def sft(
 dpo = with_defaults(
     sft,
     "dpo",
-    "Direct preference optimisation. `num_envs` counts both replies.",
+    "Direct preference optimisation (Rafailov et al. 2023). `num_envs` counts both replies.",
     pairs=True,
     learning_rate=1e-5,
 )

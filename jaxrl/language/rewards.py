@@ -38,10 +38,12 @@ class Reply(NamedTuple):
     """What the model wrote in one turn.
 
     Attributes:
-        text: without the token that ends a turn.
-        length, limit: its number of tokens, and the most that it was allowed.
+        text: the reply, without the token that ends a turn.
+        task: the task that it answers.
+        length: its number of tokens.
+        limit: the most tokens that it was allowed.
         prefix: what the reply was made to begin with, such as `<think>`; `whole` has both.
-        tokens: as they were drawn.
+        tokens: its tokens, as they were sampled.
     """
 
     text: str
@@ -53,6 +55,7 @@ class Reply(NamedTuple):
 
     @property
     def whole(self) -> str:
+        """The prefix and the text together."""
         return self.prefix + self.text
 
 
@@ -66,7 +69,11 @@ Parts = float | Mapping[str, float]
 
 @dataclasses.dataclass(frozen=True)
 class GroupReward:
-    """Scores the replies to one task together: a result for each, or an exception in its place."""
+    """A reward that scores the replies to one task together.
+
+    Attributes:
+        score: from the replies to a result for each, or an exception in its place.
+    """
 
     score: Callable[[Sequence[Reply]], Sequence[Parts | Exception]]
 
@@ -149,11 +156,17 @@ def _verdict(reply: Reply, first: bool = False) -> bool | None:
 
 @checked()
 def accuracy(*, first: bool = False) -> Reward:
-    """1 if the reply gives the task's answer after any thinking, else 0.
+    """Pay 1 if the reply gives the task's answer after any thinking, and otherwise 0.
 
     In both, only what an `<answer>` block, `\\boxed{}` or `####` marks counts, if any does.
-    A reply without a mark is judged by its last number, or its `first`. Formulas are compared by
-    math-verify. A reply whose answer cannot be told earns 0, and counts in the metric `unreadable`.
+    Formulas are compared by math-verify. A reply whose answer cannot be told earns 0, and counts
+    in the metric `unreadable`.
+
+    Args:
+        first: judge a reply without a mark by its first number, rather than by its last.
+
+    Returns:
+        A reward with the part `accuracy`.
     """
     return _grading(lambda reply: Graded(_verdict(reply, first)))
 
@@ -166,7 +179,14 @@ def _is_formatted(text: str) -> bool:
 
 @checked()
 def formatting(pattern: str | None = None) -> Reward:
-    """0.1 if the reply matches, else -0.1. By default: a `<think>`, then an `<answer>` block."""
+    """Pay 0.1 if the reply has the right format, and otherwise -0.1.
+
+    Args:
+        pattern: a regular expression; by default a `<think>` block and then an `<answer>` block.
+
+    Returns:
+        A reward with the part `format`.
+    """
     try:
         matches = _is_formatted if pattern is None else re.compile(pattern, re.DOTALL).match
     except re.error as error:
@@ -175,7 +195,11 @@ def formatting(pattern: str | None = None) -> Reward:
 
 
 def math() -> Reward:
-    """`accuracy` and `formatting` together."""
+    """`accuracy` and `formatting` together.
+
+    Returns:
+        A reward with the parts `accuracy` and `format`.
+    """
 
     def math(reply: Reply) -> Parts:
         return Graded(_verdict(reply), format=0.1 if _is_formatted(reply.whole) else -0.1)
@@ -185,7 +209,14 @@ def math() -> Reward:
 
 @checked()
 def boxed(*, think: bool = False) -> Reward:
-    """1 if the last `\\boxed{}` holds the answer. `think` charges 0.1 for not thinking once."""
+    """Pay 1 if the last `\\boxed{}` holds the answer.
+
+    Args:
+        think: charge 0.1 for a reply without exactly one `<think>` block.
+
+    Returns:
+        A reward with the part `accuracy`, and with `think` also `format`.
+    """
 
     def boxed(reply: Reply) -> Parts:
         given = answers.last_boxed(answers.after_thinking(reply.whole))
@@ -202,13 +233,29 @@ def _overrun(reply: Reply, zone: int | None) -> float:
 
 @checked()
 def overlong(zone: Count | None = None, weight: float = 1.0) -> Reward:
-    """From 0 to `-weight` over the last `zone` tokens before the limit, by default a fifth."""
+    """Charge for a reply that nears its length limit (Yu et al. 2025, DAPO).
+
+    Args:
+        zone: the tokens before the limit over which the charge grows; by default a fifth.
+        weight: the charge at the limit.
+
+    Returns:
+        A reward with the part `overlong`.
+    """
     return lambda reply: {"overlong": -weight * _overrun(reply, zone)}
 
 
 @checked()
 def dapo(zone: Count | None = None, weight: float = 1.0) -> Reward:
-    """1 for the right answer and -1 for a wrong one, plus `overlong`."""
+    """Pay 1 for the right answer and -1 for a wrong one, and add `overlong`.
+
+    Args:
+        zone: as in `overlong`.
+        weight: as in `overlong`.
+
+    Returns:
+        A reward with the parts `accuracy`, `wrong` and `overlong`.
+    """
 
     def dapo(reply: Reply) -> Parts:
         verdict = _verdict(reply)
@@ -240,8 +287,13 @@ def _puzzle(task: Task) -> tuple[list[int], Fraction]:
 
 
 def countdown() -> Reward:
-    """1 if the last line's `<answer>` makes `target` from each of `numbers` once; else 0.1, or 0
-    if there is none."""
+    """Pay 1 if the last line's `<answer>` makes the task's `target` from its `numbers`.
+
+    Each number must be used once. A wrong answer earns 0.1, and a reply without one earns 0.
+
+    Returns:
+        A reward with the parts `accuracy` and `format`.
+    """
 
     def countdown(reply: Reply) -> Parts:
         numbers, target = _puzzle(reply.task)
@@ -284,11 +336,15 @@ def _wanted_calls(task: Task) -> list[tuple[str, dict[str, Any]]]:
 
 @checked()
 def tool_calls(*, think: bool = True) -> Reward:
-    """1 if the last `<tool_call>` block holds the answer's calls, in any order.
+    """Pay 1 if the last `<tool_call>` block holds the answer's calls, in any order.
 
     Blocks that follow one another directly, as Qwen writes parallel calls, count as one.
 
-    With `think`, exactly one `<think>` block must come before any call.
+    Args:
+        think: require exactly one `<think>` block before any call.
+
+    Returns:
+        A reward with the part `accuracy`.
     """
 
     def tool_calls(reply: Reply) -> Parts:
@@ -318,12 +374,15 @@ def judge(
     *,
     together: bool = False,
 ) -> Reward:
-    """Another model rates each reply from 1 to 10, and the reward is a tenth of that.
+    """Have another model rate each reply from 1 to 10 (LLM as a judge), and pay a tenth of that.
 
     Args:
         generate: from prompts to the judge's verdicts. One that cannot be read drops its episode.
         rubric: what to judge by, with any weights in words. A task's `rubric` column overrides it.
         together: show the judge a whole group at once, so that it rates them against each other.
+
+    Returns:
+        A reward with the part `judge`.
     """
 
     def question(replies: Sequence[Reply]) -> str:

@@ -19,17 +19,47 @@ __all__ = ["Selector", "by_difficulty", "easy_to_hard", "random", "sequential", 
 
 
 class Selector(Struct):
-    """Its state is a pytree of arrays, which a run keeps in its checkpoints."""
+    """Chooses which tasks come next, as a curriculum does.
+
+    Its state is a pytree of arrays, which a run keeps in its checkpoints.
+    """
 
     def init(self, tasks: Sequence[Task], key: Array) -> PyTree:
+        """Start the selector.
+
+        Args:
+            tasks: all the tasks of the set.
+            key: a PRNG key.
+
+        Returns:
+            Its state.
+        """
         raise NotImplementedError
 
     def select(self, state: PyTree, key: Array, count: int) -> tuple[PyTree, Array]:
-        """`[count]` indices of tasks."""
+        """Choose the next tasks.
+
+        Args:
+            state: the selector's state.
+            key: a PRNG key.
+            count: the number of tasks.
+
+        Returns:
+            The next state, and `[count]` indices of tasks.
+        """
         raise NotImplementedError
 
     def feedback(self, state: PyTree, indices: Array, pass_rates: Array) -> PyTree:
-        """Hear how well the model did on some tasks, from 0 to 1."""
+        """Take note of how well the model did.
+
+        Args:
+            state: the selector's state.
+            indices: `[n]` the tasks that were played.
+            pass_rates: `[n]` their results, from 0 to 1.
+
+        Returns:
+            The next state.
+        """
         return state
 
 
@@ -75,18 +105,33 @@ class Cycle(Selector):
 
 
 def sequential() -> Selector:
-    """In the file's order, and then again."""
+    """Take the tasks in the file's order, and then again.
+
+    Returns:
+        The selector.
+    """
     return Cycle()
 
 
 def shuffle() -> Selector:
-    """In a new order each epoch."""
+    """Take the tasks in a new order each epoch.
+
+    Returns:
+        The selector.
+    """
     return Cycle(shuffled=True)
 
 
 @checked()
 def easy_to_hard(columns: tuple[str, ...]) -> Selector:
-    """By descending numbers in these columns, such as pass rates; the first decides first."""
+    """Take the tasks by descending numbers, such as pass rates.
+
+    Args:
+        columns: the columns that hold those numbers. The first decides first.
+
+    Returns:
+        The selector.
+    """
     return Cycle(columns)
 
 
@@ -104,7 +149,11 @@ class Random(Selector):
 
 
 def random() -> Selector:
-    """Each batch by itself, without replacement."""
+    """Sample each batch independently, without replacement.
+
+    Returns:
+        The selector.
+    """
     return Random()
 
 
@@ -177,12 +226,20 @@ def by_difficulty(
     """Favour the tasks whose pass rate is believed to be near `target` (Shen et al. 2025, BOTS).
 
     Args:
-        weak, strong: columns with two other models' pass rates, from which those of the tasks that
-            were not tried are guessed. Without them, only a task's own results count.
-        temperature: of the softmax over minus the distance from `target`. At 0 the nearest win.
-        sample: take a draw from each task's Beta belief, rather than its mean.
-        evidence, forgetting: the counts that one result adds; the share lost at each feedback.
-        trust: a guess's weight beside a result. `adapt_trust` halves it after poor guesses.
+        weak: a column with a weaker model's pass rates. With `strong`, it lets the selector guess
+            those of the tasks that were not tried. Without them, only a task's own results count.
+        strong: a column with a stronger model's pass rates.
+        target: the pass rate to aim for.
+        temperature: that of the softmax over minus the distance from `target`. At 0 the nearest
+            win.
+        sample: sample from each task's Beta belief (Thompson sampling), rather than take its mean.
+        evidence: the counts that one result adds to a belief.
+        forgetting: the share of the counts that is lost at each feedback.
+        trust: a guess's weight beside a result.
+        adapt_trust: halve that weight after poor guesses.
+
+    Returns:
+        The selector.
     """
     return Difficulty(
         weak, strong, target, temperature, sample, evidence, forgetting, trust, adapt_trust

@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array
 
 from jaxrl.core import Policy, PyTree
+from jaxrl.core.docstrings import plain_signature
 from jaxrl.core.settings import Count, coerce
 from jaxrl.errors import UsageError, blaming, import_extra, logger
 from jaxrl.language import selectors
@@ -30,17 +31,20 @@ Overlong = Literal["drop", "cut"]
 Item = TypeVar("Item")
 
 
+@plain_signature
 @dataclasses.dataclass(frozen=True, eq=False)
 class TaskSet:
     """Tasks, with how they are played and chosen.
 
     Attributes:
+        tasks: as `read_tasks` gives them.
         reward: for a single turn: one reward, or several that are added up.
         env: in place of `reward`, for anything else.
         selector: by default a new shuffle each epoch.
         prefix: text that every first reply begins with.
-        max_prompt_tokens, overlong: a longer prompt is dropped, or cut to its end. Either way it is
-            counted. So is an example's reply that is too long, but that keeps its start.
+        max_prompt_tokens: the most tokens in a prompt.
+        overlong: a longer prompt is dropped, or cut to its end. Either way it is counted. So is an
+            example's reply that is too long, but that keeps its start.
         all_turns: in an example, learn every reply of the assistant's, and not only the last.
         agent: in place of `reward` or `env`, a function `agent(client, task)` that plays a task
             through an OpenAI client and gives its reward. It may be `async`.

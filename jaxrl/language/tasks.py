@@ -58,7 +58,9 @@ class Task(NamedTuple):
     Attributes:
         messages: the conversation before the reply that is asked for.
         answer: the right reply, or what a reward compares with. None if there is none.
-        chosen, rejected: the messages that follow, in an example or a preference.
+        chosen: the messages that follow in an example, or on the preferred side of a pair.
+        rejected: those on the other side.
+        tools: JSON schemas for the chat template.
         text: raw text to learn, if the row has nothing else.
         row: all its cells, by column name in any letter case. `column.field` reaches into one.
         place: where it stands, such as `train.jsonl, line 3`.
@@ -92,15 +94,29 @@ def read_tasks(
     system_prompt: str | None = None,
     images: str | None = None,
 ) -> list[Task]:
-    """Read a `.jsonl`, `.json`, `.csv` or `.parquet` file, or take rows that are dicts.
+    """Read tasks from a file or from dicts.
 
-    A prompt is text or a list of messages. If those end with the assistant's, that is the answer.
+    Columns with the usual names are found by themselves. `column.field` names a nested one.
 
     Args:
-        prompt, answer, system, chosen, rejected, tools, text, images: the column that holds each,
-            if it has none of the usual names; see docs/tasks.md. `column.field` names a nested
-            one. An image's path is relative to the file.
+        source: a `.jsonl`, `.json`, `.csv`, `.tsv` or `.parquet` file, or rows that are dicts.
+        prompt: the column of prompts, each text or a list of messages. If those end with the
+            assistant's, that is the answer.
+        answer: the column that a reward compares with, and that `sft` learns.
+        system: the column of system messages.
+        chosen: the column of preferred replies.
+        rejected: the column of rejected replies.
+        tools: the column of tools' JSON schemas.
+        text: the column of raw text, for rows without a prompt.
         system_prompt: a system message for every row that has none.
+        images: the column of images. A path is relative to the file.
+
+    Returns:
+        A task for each row.
+
+    Examples:
+        >>> jaxrl.language.read_tasks([{"question": "2 + 3?", "answer": 5}])[0].answer
+        5
     """
     given = {"prompt": prompt, "answer": answer, "system": system, "chosen": chosen}
     given |= {"rejected": rejected, "tools": tools, "text": text, "images": images}
@@ -129,7 +145,15 @@ def read_tasks(
 
 
 def numbered_tasks(count: int, first: int = 0) -> list[Task]:
-    """Tasks that are nothing but a seed, for an env that makes up its own."""
+    """Make tasks that are nothing but a seed, for an env that generates its own.
+
+    Args:
+        count: the number of tasks.
+        first: the first seed.
+
+    Returns:
+        The tasks.
+    """
     return [Task(place=f"task {seed}", seed=seed) for seed in range(first, first + count)]
 
 

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from jaxrl.core.docstrings import plain_signature
 from jaxrl.errors import UsageError
 from jaxrl.language import rewards, schemas
 from jaxrl.language.models.chat import Prompt
@@ -34,28 +35,59 @@ class TextStep(NamedTuple):
 
 
 class TextEnv:
-    """Subclass this, and write `reset` and `step`. If `step` raises, its episode is dropped.
+    """A multi-turn environment of text. Subclass this, and write `reset` and `step`.
 
-    `reset` must give the same prompt for a task each time: draw from `task.seed`.
+    Set `max_turns` to the most replies in an episode. If `step` raises, its episode is dropped.
     """
 
     max_turns: int = 1
 
     def reset(self, task: Task) -> tuple[Any, Prompt]:
-        """The state, and the first prompt."""
+        """Start an episode.
+
+        Args:
+            task: the task. It must get the same prompt each time, so draw from `task.seed`.
+
+        Returns:
+            The state and the first prompt.
+        """
         raise NotImplementedError(f"{type(self).__name__} does not define reset(task).")
 
     def step(self, state: Any, reply: Reply) -> tuple[Any, TextStep]:
+        """Answer one reply.
+
+        Args:
+            state: as `reset` or the last `step` gave it.
+            reply: what the model wrote.
+
+        Returns:
+            The next state and a `TextStep`.
+        """
         raise NotImplementedError(f"{type(self).__name__} does not define step(state, reply).")
 
     def tools(self, task: Task) -> Tools:
-        """JSON schemas, for the chat template."""
+        """List the tools that the model is shown.
+
+        Args:
+            task: the task.
+
+        Returns:
+            Their JSON schemas; by default the task's own.
+        """
         return task.tools
 
     def step_group(
         self, states: Sequence[Any], replies: Sequence[Reply]
     ) -> Sequence[tuple[Any, TextStep] | Exception]:
-        """Step the episodes of one task that are under way. Override it to do so at once."""
+        """Step all the episodes of one task that are under way. Override this to batch them.
+
+        Args:
+            states: each episode's state.
+            replies: each episode's reply.
+
+        Returns:
+            For each, what `step` gives or the exception that it raised.
+        """
         return [attempt(self.step, *pair) for pair in zip(states, replies, strict=True)]
 
 
@@ -145,13 +177,18 @@ def call_blocks(text: str, tools: Container[str]) -> list[str]:
     return [bare] if is_call else text.split("<tool_call>")[1:]
 
 
+@plain_signature
 class ToolUse(SingleTurn):
-    """The model may call these functions; its first reply without a call, or its last, is rewarded.
+    """An env in which the model calls functions until it gives its answer.
 
     A call is `<tool_call>{"name": …, "arguments": {…}}</tool_call>`, or a reply that is only that
     JSON. Arguments are checked against the function's annotations, but the model chose them, so
-    treat them as untrusted. A function may be `async`. Its result, or its error, goes back as a
-    `tool` message.
+    treat them as untrusted. The result, or the error, goes back as a `tool` message.
+
+    Args:
+        functions: the tools, which may be `async`.
+        reward: what scores the first reply without a call, or else the last.
+        max_turns: the most replies in an episode.
     """
 
     def __init__(

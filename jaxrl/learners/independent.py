@@ -187,6 +187,9 @@ def independent(
         share_weights: a group's agents have the same networks. Their recurrent states differ.
         agent_ids: add each agent's number to its observation, as `agent_id`.
         global_state: add the env's state, or else every agent's observation, as `global_state`.
+
+    Returns:
+        A learner whose policy acts for all the agents.
     """
     view = View(agent_ids, global_state)
     learners = {name: recipe(own) for name, own in envs_of_groups(env, view).items()}

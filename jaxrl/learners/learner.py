@@ -17,6 +17,7 @@ from jax.sharding import Mesh
 from jaxrl.agents import acting
 from jaxrl.core import Agent, Env, MetricSums, Named, Policy, PyTree, Trajectory, Variables
 from jaxrl.core.derivatives import exactly_differentiable
+from jaxrl.core.docstrings import plain_signature
 from jaxrl.core.env import example_inputs
 from jaxrl.core.keys import as_key, derive_several
 from jaxrl.core.metrics import Metrics, joined, resolve
@@ -35,16 +36,25 @@ _METRIC_ROWS = 200
 _MOST_ITERATIONS = 2**31 - 1
 
 
+@plain_signature
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class Learner(abc.ABC):
     """Pure functions that train `networks["actor"]`, and any others, on an objective.
 
-    An iteration is `collect`, then `update`, and takes `num_envs × rollout_length` steps. `steps`
-    is rounded up to whole iterations. A subclass's `parts` gives its collector and update rule.
+    An iteration is `collect` and then `update`. Build a learner with a recipe such as `jaxrl.ppo`,
+    or with `OnPolicy`, `OffPolicy`, `Offline` or `Population`.
 
     Attributes:
-        epsilon: from the steps taken so far to the chance of a uniformly random action.
-        num_microbatches: add up each minibatch's gradient over this many parts, to save memory.
+        env: the environment.
+        networks: the networks by name. `actor` is the one that acts.
+        objective: the transforms and loss terms.
+        steps: the environment steps to train for, rounded up to whole iterations.
+        num_envs: the number of envs that are stepped in parallel.
+        rollout_length: the time steps that each env takes in an iteration.
+        gamma: the discount factor, per unit of time.
+        epsilon: from the steps taken so far to the probability of a uniformly random action.
+        num_microbatches: accumulate each minibatch's gradient over this many parts, to save memory.
+        mesh: the devices that the work is split over; see `across`.
     """
 
     env: Env
@@ -91,10 +101,12 @@ class Learner(abc.ABC):
 
     @property
     def steps_per_iteration(self) -> int:
+        """The environment steps in one iteration."""
         return self.num_envs * self.rollout_length
 
     @property
     def iterations(self) -> int:
+        """The number of iterations that `train` takes."""
         return -(-self.steps // self.steps_per_iteration)
 
     @property
@@ -108,19 +120,28 @@ class Learner(abc.ABC):
         return acting(self.networks["actor"].agent, self.env.action_space)
 
     def across(self, mesh: Mesh | None) -> Self:
-        """The same learner with its envs and minibatches split over a one-axis mesh.
+        """Split the envs and minibatches over devices (data parallelism).
 
         Gradients and statistics cover all the devices, so results change only by rounding.
+
+        Args:
+            mesh: a mesh with one axis, or None for one device.
+
+        Returns:
+            A new learner.
         """
         return dataclasses.replace(self, mesh=mesh)
 
     def with_network(self, name: str, network: Network | None = None, **changes: Any) -> Self:
-        """The same learner with a further network, or with one of its networks changed.
+        """Add a network, or change one.
 
         Args:
             name: as terms know it, in `@term(name)` and `nets[name]`.
             network: a `Network`; by default the one that has this name now.
             **changes: to its fields, such as `optimizer=optax.adam(3e-4)`.
+
+        Returns:
+            A new learner.
         """
         if network is None and name not in self.networks:
             raise unknown_name("network", name, self.networks)
@@ -132,17 +153,28 @@ class Learner(abc.ABC):
         return dataclasses.replace(self, networks=networks)
 
     def with_parts(self, *parts: Transform | Term | Objective) -> Self:
-        """The same learner with further parts in its objective.
+        """Add parts to the objective.
 
         Args:
             *parts: transforms, which go before its own, and terms, which go after.
+
+        Returns:
+            A new learner.
         """
         added = chain(*parts)
         whole = chain(*added.transforms, self.objective, *added.terms.values())
         return dataclasses.replace(self, objective=whole)
 
     def init(self, key: Array, variables: Mapping[str, Variables] | None = None) -> LearnerState:
-        """Fresh envs, and fresh networks but for those whose `variables` are given."""
+        """Initialise the networks, their optimisers and the envs.
+
+        Args:
+            key: a PRNG key.
+            variables: by network, variables to start from in place of fresh ones.
+
+        Returns:
+            The state, which is one pytree with everything needed to continue.
+        """
         return self._init_with(example_inputs(self.env), key, variables or {})
 
     def _init_with(
@@ -159,7 +191,14 @@ class Learner(abc.ABC):
         return self.rule.start(state._replace(objective=strongly_typed(objective)))
 
     def policy(self, state: LearnerState) -> Policy:
-        """The actor as it stands."""
+        """Extract the actor.
+
+        Args:
+            state: the learner's state.
+
+        Returns:
+            The policy as it stands, with any normaliser.
+        """
         return Policy(self.actor, state.networks["actor"].variables)
 
     def batch_of(self, trajectory: Trajectory) -> Batch:
@@ -168,18 +207,41 @@ class Learner(abc.ABC):
         return Batch.of(trajectory, self.gamma) | {"rollout_length": length}
 
     def collect(self, state: LearnerState) -> tuple[LearnerState, Trajectory]:
-        """Act for `rollout_length` steps in every env."""
+        """Act for `rollout_length` steps in every env. An offline learner samples a minibatch.
+
+        Args:
+            state: the learner's state.
+
+        Returns:
+            The next state, and a `[T, B]` trajectory.
+        """
         if isinstance(self.collector, HostCollector):
             return self.collector.collect(state)
         return exactly_differentiable(self.collector.collect, state)
 
     def update(self, state: LearnerState, trajectory: Trajectory) -> tuple[LearnerState, Metrics]:
-        """Learn from a trajectory, wherever it came from, and advance the iteration counter."""
+        """Learn from a trajectory, wherever it came from, and advance the iteration counter.
+
+        Args:
+            state: the learner's state.
+            trajectory: `[T, B]` transitions, as `collect` gives them.
+
+        Returns:
+            The next state, and `[]` metrics by name.
+        """
         after, sums = self.absorb(state, trajectory)
         return after, self._reported(resolve(sums), state)
 
     def step(self, state: LearnerState) -> tuple[LearnerState, Metrics]:
-        """One iteration. `episode_return` and the env's figures are NaN if no episode ended."""
+        """Run one iteration: `collect` and then `update`.
+
+        Args:
+            state: the learner's state.
+
+        Returns:
+            The next state, and `[]` metrics by name. `episode_return` and the env's episode metrics
+            are NaN if no episode ended.
+        """
         after, sums = self.iterate(state)
         return after, self._reported(resolve(sums), state)
 
@@ -213,11 +275,17 @@ class Learner(abc.ABC):
         ) | counts
 
     def train(self, key: Array) -> tuple[LearnerState, Metrics]:
-        """`init` and every iteration, as one program.
+        """Run `init` and every iteration, as one program.
 
-        Each metric is `[rows]`, with at most 200 rows however long the run. `iterations` says
-        exactly where each row ends, and `steps` says the same in float32. If the collector runs
-        on the host, so does this loop, and it cannot be jitted.
+        If the collector runs on the host, so does this loop, and it cannot be jitted.
+
+        Args:
+            key: a PRNG key.
+
+        Returns:
+            The last state, and `[rows]` metrics by name, with at most 200 rows however long the
+            run. `iterations` says exactly where each row ends, and `steps` says the same in
+            float32.
         """
         count, collector = self.iterations, self.collector
         per_row = math.ceil(count / _METRIC_ROWS) if collector.has_fixed_metrics else 1

@@ -26,11 +26,13 @@ class Network:
     """An agent and how it is trained.
 
     Attributes:
+        agent: the network.
+        optimizer: any optax transformation.
         tau: keep target weights, and after each update set them to `τ new + (1 - τ) target`.
         period: update on every `period`-th optimiser step.
         target_period: move the targets only on every `target_period`-th optimiser step.
-        torso: the name of another network. This one starts from the `features` that it writes,
-            and a term that trains this one trains that one too, by its own optimiser.
+        torso: the name of another network. This one starts from the `features` that it writes, and
+            a term that trains this one trains that one too, by its own optimiser.
     """
 
     agent: Agent

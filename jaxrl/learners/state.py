@@ -84,6 +84,7 @@ class LearnerState(NamedTuple):
     Attributes:
         clock: `[]` the iteration counter. It alone gates warm-up, update periods and replay
             positions, and the runs of a sweep share it.
+        key: the PRNG key that each iteration's keys are derived from.
         networks: each network's variables, target weights and optimiser state.
         objective: the state of each transform.
         episodes: the episodes under way, if they outlast an iteration.

@@ -12,12 +12,12 @@ from jaxrl.core.settings import Positive, checked
 
 @dataclasses.dataclass(frozen=True)
 class Aggregation:
-    """A weighted sum.
+    """How a term's losses, one per sample, are reduced to one number: a weighted sum.
 
     Attributes:
-        weights: `(mask, columns, horizon) -> [T, B]` each sample's weight, from the mask of a
-            whole optimiser step, its kept columns (at least 1) and their most rows.
-        needs_sequences: whether minibatches must keep each column whole.
+        weights: `(mask, columns, horizon) -> [T, B]` each sample's weight, from the mask of a whole
+            optimiser step, its number of kept sequences (at least 1) and their greatest length.
+        needs_sequences: whether minibatches must keep each sequence whole.
     """
 
     weights: Callable[[Array, Array, Array | int], Array]
@@ -40,15 +40,22 @@ sample_mean = Aggregation(_equal_samples)
 """Every unmasked sample counts alike."""
 
 sequence_mean = Aggregation(_equal_sequences, needs_sequences=True)
-"""Every column counts alike, however many of its samples are unmasked."""
+"""Every sequence counts alike, however many of its samples are unmasked."""
 
 sequence_sum = Aggregation(_summed_sequences, needs_sequences=True)
-"""The mean over columns of each column's sum."""
+"""The mean over sequences of each sequence's sum."""
 
 
 @checked()
 def slot_mean(length: Positive | None = None) -> Aggregation:
-    """The sum over `columns × length`, by default `rollout_length` (Liu et al. 2025, Dr. GRPO)."""
+    """Divide the summed loss by `sequences × length` (Liu et al. 2025, Dr. GRPO).
+
+    Args:
+        length: a constant length; by default `rollout_length`.
+
+    Returns:
+        The aggregation.
+    """
 
     def weights(mask: Array, columns: Array, horizon: Array | int) -> Array:
         return mask / (columns * (horizon if length is None else length))
@@ -58,7 +65,14 @@ def slot_mean(length: Positive | None = None) -> Aggregation:
 
 @checked()
 def sum_over(divisor: Positive | None = None) -> Aggregation:
-    """The sum over a constant, by default `rollout_length`. It grows with the number of columns."""
+    """Divide the summed loss by a constant, so that it grows with the number of sequences.
+
+    Args:
+        divisor: the constant; by default `rollout_length`.
+
+    Returns:
+        The aggregation.
+    """
 
     def weights(mask: Array, columns: Array, horizon: Array | int) -> Array:
         return mask.astype(jnp.float32) / (horizon if divisor is None else divisor)

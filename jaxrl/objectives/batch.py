@@ -50,20 +50,28 @@ class MissingInputError(UsageError, KeyError):
 class Batch(dict[str, Any]):
     """A dict of `[T, B, ...]` arrays, and of scalars that hold for all samples.
 
-    It starts with the fields and extras of a `Trajectory`, and with:
-        mask: the samples that may count in a loss; at first those in which the agent acted.
-        gamma: `[]` the discount per unit of time.
-    An observation's entry may be `[1, B, ...]`, if it holds for a whole column as a prompt does.
-    Filters add `keep`, which is false all along a column that counts in no sum and no denominator.
-    `batch | {"name": array}` gives a batch with more.
+    It starts with the fields and extras of a `Trajectory`, with the discount factor `gamma`, and
+    with `mask`, which marks the samples that may count in a loss. At first those are the ones in
+    which the agent acted. `batch | {"name": array}` gives a batch with more.
+
+    The API calls each of the `B` sequences a *column*. An observation's entry may be `[1, B, ...]`,
+    if it holds for a whole sequence as a prompt does. Filters add `keep`, which is false all along
+    a sequence that counts in no sum and no denominator.
     """
 
     @staticmethod
     def of(trajectory: Trajectory, gamma: ArrayLike) -> "Batch":
         """Start a batch. Padding becomes zeros, so what it held reaches no value or gradient.
 
-        So do the numbers of rows that are not `acted`, where a collector records that. They take
+        So do the numbers of steps that are not `acted`, where a collector records that. They take
         no time and earn nothing, so returns jump over them.
+
+        Args:
+            trajectory: `[T, B]` transitions.
+            gamma: `[]` the discount factor.
+
+        Returns:
+            The batch.
         """
         fields = trajectory._replace(carry=None)._asdict()
         fields |= fields.pop("extras")
@@ -91,7 +99,7 @@ class Batch(dict[str, Any]):
 
     @property
     def done(self) -> Array:
-        """`[T, B]` an episode ended at this row, in either way."""
+        """`[T, B]` true where an episode ended, in either way."""
         return self["terminated"] | self["truncated"]
 
     @property
@@ -116,18 +124,40 @@ class Batch(dict[str, Any]):
 
     @property
     def counted(self) -> Array:
-        """`[T, B]` the unmasked samples of the columns that no filter has dropped."""
+        """`[T, B]` the unmasked samples of the sequences that no filter has dropped."""
         return self["mask"] & self["keep"] if "keep" in self else self["mask"]
 
     def keeping(self, columns: Array) -> "Batch":
-        """Drop the columns where `columns` `[B]` is false."""
+        """Drop some sequences from every loss, without changing the batch's shape.
+
+        Args:
+            columns: `[B]` true for those to keep.
+
+        Returns:
+            The new batch.
+        """
         return self | {"keep": jnp.broadcast_to(self.keep & columns, self["mask"].shape)}
 
     def map(self, function: Callable[[Array], Array]) -> "Batch":
-        """Apply a function to every `[T, B, ...]` array."""
+        """Apply a function to every array.
+
+        Args:
+            function: it is given each `[T, B, ...]` array, and no scalar.
+
+        Returns:
+            The new batch.
+        """
         return jax.tree.map(lambda x: function(x) if jnp.ndim(x) else x, self)
 
     def columns(self, index: Array) -> "Batch":
+        """Gather sequences.
+
+        Args:
+            index: `[N]` their positions.
+
+        Returns:
+            A `[T, N]` batch.
+        """
         return self.map(lambda x: jnp.take(x, index, 1, mode="clip"))
 
     def __or__(self, more: Mapping[str, Any]) -> "Batch":  # type: ignore[override]

@@ -13,6 +13,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxrl.core.devices import tuning
+from jaxrl.core.docstrings import plain_signature, shares_arguments
 from jaxrl.core.masked import masked_mean, masked_moments
 from jaxrl.errors import unknown_name
 from jaxrl.objectives.groups import Groups
@@ -40,11 +41,16 @@ _LOG_RATIO_LIMIT = 20.0
 
 
 def td_target(reward: Array, next_value: Array, terminated: Array, discount: ArrayLike) -> Array:
-    """`r + γ V(s′)`, where only termination zeroes the future.
+    """The temporal-difference target `r + γ V(s′)`, where only termination zeroes the future.
 
     Args:
-        reward, next_value, terminated: `[...]`.
+        reward: `[...]` r.
+        next_value: `[...]` V(s′).
+        terminated: `[...]` true where nothing is earned afterwards.
         discount: `[]` or `[...]` γ, already raised to the step's duration.
+
+    Returns:
+        `[...]` targets.
     """
     chex.assert_equal_shape([reward, next_value, terminated])
     if jnp.ndim(discount):
@@ -53,11 +59,19 @@ def td_target(reward: Array, next_value: Array, terminated: Array, discount: Arr
 
 
 def discounted_returns(reward: Array, done: Array, discount: ArrayLike) -> Array:
-    """`G_t = r_t + γ G_{t+1}`, restarted after each `done` and 0 after the last row.
+    """The discounted returns `G_t = r_t + γ G_{t+1}`, which are 0 after the last step.
 
     Args:
-        reward, done: `[T, ...]`.
-        discount: `[]` or `[T, ...]`.
+        reward: `[T, ...]` r.
+        done: `[T, ...]` true where an episode ends, which restarts the sum.
+        discount: `[]` or `[T, ...]` γ.
+
+    Returns:
+        `[T, ...]` returns.
+
+    Examples:
+        >>> obj.maths.discounted_returns(jnp.ones(3), jnp.zeros(3, bool), 0.5).tolist()
+        [1.75, 1.5, 1.0]
     """
     chex.assert_equal_shape([reward, done])
     if jnp.ndim(discount):
@@ -88,6 +102,7 @@ def _by_doubling(total: Array, done: Array, discount: Array) -> Array:
     return total
 
 
+@plain_signature
 def gae(
     reward: Array,
     value: Array,
@@ -104,10 +119,16 @@ def gae(
     termination zeroes `V(s′)`.
 
     Args:
-        reward, value, terminated, truncated: `[T, ...]`.
-        next_value: `[T, ...]` the value of each row's true successor.
+        reward: `[T, ...]` r.
+        value: `[T, ...]` V(s).
+        next_value: `[T, ...]` V(s′), the value of each step's true successor.
+        terminated: `[T, ...]` true where nothing is earned afterwards.
+        truncated: `[T, ...]` true where an episode is cut short.
         discount: `[]` or `[T, ...]` γ.
         lam: `[]` or `[T, ...]` λ.
+
+    Returns:
+        `[T, ...]` advantages.
     """
     chex.assert_equal_shape([reward, value, truncated])
     error = td_target(reward, next_value, terminated, discount) - value
@@ -115,6 +136,7 @@ def gae(
     return discounted_returns(error, done, jnp.multiply(discount, lam))
 
 
+@shares_arguments(gae)
 def n_step_returns(
     reward: Array,
     next_value: Array,
@@ -124,9 +146,13 @@ def n_step_returns(
     discount: ArrayLike,
     n: int,
 ) -> Array:
-    """`r_t + γ r_{t+1} + … + γⁿ V(s_{t+n})`, with fewer rewards before an ending or the last row.
+    """The n-step returns `r_t + γ r_{t+1} + … + γⁿ V(s_{t+n})`.
 
-    The arguments are those of `gae`.
+    Args:
+        n: the most rewards. There are fewer before an episode's end or the last step.
+
+    Returns:
+        `[T, ...]` returns.
     """
     cut = _cuts(terminated, truncated)
     total = td_target(reward, next_value, terminated, discount)
@@ -136,6 +162,7 @@ def n_step_returns(
     return total
 
 
+@shares_arguments(gae)
 def lambda_returns(
     reward: Array,
     next_value: Array,
@@ -145,9 +172,12 @@ def lambda_returns(
     discount: ArrayLike,
     lam: ArrayLike,
 ) -> Array:
-    """`G_t = r_t + γ ((1 - λ) V(s′) + λ G_{t+1})` (Peng and Williams 1996).
+    """The λ-returns `G_t = r_t + γ ((1 - λ) V(s′) + λ G_{t+1})` (Peng and Williams 1996).
 
-    At a truncation or the last row, λ is 0. The arguments are those of `gae`.
+    At a truncation or the last step, λ is 0.
+
+    Returns:
+        `[T, ...]` returns.
     """
     cut = _cuts(terminated, truncated)
     near = td_target(reward, jnp.where(cut, 1, 1 - lam) * next_value, terminated, discount)
@@ -159,6 +189,7 @@ def _cuts(terminated: Array, truncated: Array) -> Array:
     return jnp.logical_or(terminated, truncated).at[-1].set(True)
 
 
+@plain_signature
 def group_relative(
     score: Array,
     group: Array,
@@ -179,6 +210,15 @@ def group_relative(
         keep: `[B]` the entries that count; the others give 0.
         scale: whose std divides: the group's, the whole batch's, or none.
         ddof: the variance divides by `n - ddof`.
+        epsilon: ε.
+        shift: a constant that is added to the baseline.
+
+    Returns:
+        `[B]` advantages.
+
+    Examples:
+        >>> obj.maths.group_relative(jnp.array([0, 1, 5, 5]), jnp.array([0, 0, 1, 1]), scale=None)
+        Array([-0.5,  0.5,  0. ,  0. ], dtype=float32)
     """
     chex.assert_rank(score, 1)
     keep = jnp.ones(score.shape, bool) if keep is None else keep
@@ -194,7 +234,12 @@ def group_relative(
 def standardize(x: Array, mask: Array | None = None) -> Array:
     """`(x - mean) / sqrt(var + 1e-8)` over the unmasked entries, with `var` divided by `n - 1`.
 
-    Masked entries, and a lone entry, give 0.
+    Args:
+        x: `[...]` the values.
+        mask: `[...]` true for the entries that count.
+
+    Returns:
+        `[...]` the standardised values. Masked entries, and a lone entry, give 0.
     """
     mask = jnp.ones(x.shape, bool) if mask is None else mask
     chex.assert_equal_shape([x, mask])
@@ -216,14 +261,17 @@ def beyond_clip(ratio: Array, advantage: Array, low: ArrayLike, high: ArrayLike)
     return ((advantage > 0) & (ratio > 1 + high)) | ((advantage < 0) & (ratio < 1 - low))
 
 
+@plain_signature
 def clipped_surrogate(
     log_ratio: Array, advantage: Array, *, low: ArrayLike = 0.2, high: ArrayLike = 0.2
 ) -> Array:
     """PPO's policy loss, `-min(r A, clip(r, 1 - low, 1 + high) A)` (Schulman et al. 2017).
 
     Args:
-        log_ratio: `[...]` log r, the new log-probability minus the acting one.
+        log_ratio: `[...]` log r = log π(a|s) - log π_old(a|s).
         advantage: `[...]` A; no gradient flows into it.
+        low: `[]` the clip range below 1.
+        high: `[]` the clip range above 1.
 
     Returns:
         `[...]` loss per sample.
@@ -237,9 +285,16 @@ def clipped_surrogate(
 def value_loss(
     value: Array, target: Array, old_value: Array | None = None, clip: ArrayLike | None = None
 ) -> Array:
-    """`½ (v - target)²` per sample; no gradient flows into the target.
+    """The squared error `½ (v - target)²`.
 
-    With `clip`, the larger of that and the same loss for `v` held within `clip` of `old_value`.
+    Args:
+        value: `[...]` v.
+        target: `[...]` the target, into which no gradient flows.
+        old_value: `[...]` v before the update.
+        clip: `[]` take the larger of that loss and the same for v held this near to `old_value`.
+
+    Returns:
+        `[...]` loss per sample.
     """
     chex.assert_equal_shape([value, target])
     target = jax.lax.stop_gradient(target)
@@ -254,17 +309,18 @@ def value_loss(
 def kl_estimate(
     log_ratio: Array, estimator: KLEstimator = "k3", drift: Array | None = None
 ) -> Array:
-    """Per-sample estimates of KL(policy ‖ reference), from actions that the policy drew.
+    """Per-sample estimates of KL(π ‖ π_ref), from actions that the policy sampled.
 
-    With `d = log_ratio`, the policy's log-probability minus the reference's:
+    Args:
+        log_ratio: `[...]` d = log π(a|s) - log π_ref(a|s).
+        estimator: `k1` is d, whose gradient as a loss ignores the reference, so use it as a
+            penalty. `k2` is d² / 2. `k3` is exp(-d) - 1 + d, with the exponent held within ±20, and
+            `capped_k3` is at most 10. `abs` is |d|, with gradient 0 at 0. `corrected_k3` is `k3`
+            times min(exp(drift), 2), for actions that an older policy sampled.
+        drift: `[...]` log π(a|s) - log π_old(a|s).
 
-        k1: d. As a loss its gradient ignores the reference, so use it as a penalty.
-        k2: d² / 2.
-        k3: exp(-d) - 1 + d, with the exponent held within ±20.
-        capped_k3: k3, at most 10.
-        abs: |d|, with gradient 0 at 0.
-        corrected_k3: k3 times min(exp(drift), 2), for actions that an older policy drew. `drift`
-            is the policy's log-probability minus that one's.
+    Returns:
+        `[...]` estimates.
     """
     if estimator not in typing.get_args(KLEstimator):
         raise unknown_name("KL estimator", estimator, typing.get_args(KLEstimator))
@@ -292,7 +348,12 @@ def distillation(student: Array, teacher: Array, mixture: ArrayLike = 0.0) -> Ar
     KL(student ‖ teacher), and at β = 1 KL(teacher ‖ student).
 
     Args:
-        student, teacher: `[...]` log-probabilities of actions that the student drew.
+        student: `[...]` the student's log-probabilities of actions that it sampled.
+        teacher: `[...]` the teacher's log-probabilities of the same actions.
+        mixture: `[]` β.
+
+    Returns:
+        `[...]` advantages.
     """
     chex.assert_equal_shape([student, teacher])
     gap, mixture = teacher - student, jnp.asarray(mixture, jnp.float32)

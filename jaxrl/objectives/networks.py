@@ -102,7 +102,12 @@ def lent(writes: Named) -> Named:
 
 
 class Networks(dict[str, BoundNetwork]):
-    """`nets["actor"](batch)["dist"]` is the policy's distribution for each sample."""
+    """A learner's networks by name, as transforms and terms are given them.
+
+    `nets["actor"](batch)["dist"]` is the policy's distribution for each sample. Keywords are
+    further inputs, as in `nets["critic"](batch, action=a)`. `.next(batch)` runs a network on the
+    next observations, and `.target` is the same network with its target weights.
+    """
 
     def __missing__(self, name: str) -> NoReturn:
         raise MissingInputError(

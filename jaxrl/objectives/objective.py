@@ -25,7 +25,11 @@ _FROM_REWARDS = ("advantage", "returns")
 
 @dataclasses.dataclass(frozen=True)
 class Objective:
-    """Transforms, then terms. Build one with `chain`."""
+    """A loss: transforms that prepare a batch, and then terms. Build one with `chain`.
+
+    Attributes:
+        parts: the transforms and the terms, in order.
+    """
 
     parts: tuple[Transform | Term, ...]
 
@@ -67,11 +71,15 @@ class Objective:
     def init(
         self, nets: Networks, key: Array | None = None, batch: Batch | None = None
     ) -> tuple[PyTree, ...]:
-        """The state of each transform.
+        """Initialise the transforms.
 
         Args:
-            key, batch: for the transforms whose `init` has a parameter of that name. The batch
-                holds zeros, in the shapes of one as collected.
+            nets: the learner's networks.
+            key: a PRNG key, for the transforms whose `init` has a parameter `key`.
+            batch: zeros in the shapes of a collected batch, for those with a parameter `batch`.
+
+        Returns:
+            The state of each transform.
         """
         self._check(nets)
         states = []
@@ -99,7 +107,17 @@ class Objective:
     def prepare(
         self, states: tuple[PyTree, ...], batch: Batch, nets: Networks, key: Array
     ) -> tuple[tuple[PyTree, ...], Batch, MetricSums]:
-        """Apply the transforms in order."""
+        """Apply the transforms in order.
+
+        Args:
+            states: the state of each transform.
+            batch: a `[T, B]` batch.
+            nets: the learner's networks.
+            key: a PRNG key.
+
+        Returns:
+            The next states, the transformed batch, and the metric sums to log.
+        """
         next_states, acted, keys = [], batch["mask"], derive_several(key, len(states))
         logged: MetricSums = {}
         for index, (part, state) in enumerate(zip(self.transforms, states, strict=True)):
@@ -132,9 +150,16 @@ class Objective:
     def loss(
         self, batch: Batch, nets: Networks, key: Array, training: Collection[str] | None = None
     ) -> tuple[Array, MetricSums]:
-        """The weighted sum of the terms, or of those that train a network in `training`.
+        """Compute the weighted sum of the terms.
 
-        All terms get the same key, so those that draw the same thing share the work.
+        Args:
+            batch: a minibatch of what `prepare` gave.
+            nets: the learner's networks.
+            key: a PRNG key. All terms get the same one, so those that sample alike share the work.
+            training: count only the terms that train one of these networks; by default all.
+
+        Returns:
+            The `[]` loss, and the metric sums to log.
         """
         batch = batch if "term_weights" in batch else self.weighed(batch)
         constants = {name: net.constant for name, net in nets.items()}
@@ -176,7 +201,19 @@ class Objective:
 
 
 def chain(*parts: Transform | Term | Objective) -> Objective:
-    """Join transforms, terms and other chains. Transforms come first and run in order."""
+    """Join parts into an objective, in the manner of `optax.chain`.
+
+    Args:
+        *parts: transforms, terms and other objectives. Transforms come first and run in order.
+
+    Returns:
+        The objective.
+
+    Examples:
+        >>> ppo = obj.chain(obj.gae(), obj.clipped_surrogate(), obj.value_loss())
+        >>> list(ppo.terms)
+        ['clipped_surrogate', 'value_loss']
+    """
     flat: list[Transform | Term] = []
     for part in parts:
         if not isinstance(part, Transform | Term | Objective):

@@ -8,6 +8,7 @@ from typing import Any
 from jax import Array
 
 from jaxrl.core import PyTree
+from jaxrl.core.docstrings import plain_signature, shares_arguments
 from jaxrl.core.metrics import Mean
 from jaxrl.core.settings import Scalar
 from jaxrl.errors import UsageError
@@ -39,17 +40,20 @@ class Needs:
     pairs: bool = False
 
 
+@plain_signature
 @dataclasses.dataclass(frozen=True)
 class Transform:
     """Maps a batch to a batch, once per batch.
 
     Attributes:
-        apply: `(state, batch, nets, key) -> (state, batch)`, or `(state, (batch, figures))`.
+        name: its name in error messages.
+        apply: `(state, batch, nets, key) -> (state, batch)`, or `(state, (batch, metrics))`.
         init: `nets -> state`, for a transform that remembers something between batches. If it has
             parameters named `key` or `batch`, it also gets a key, and zeros in the shapes of a
             batch as collected.
-        observe: `(state, batch, updates) -> (state, figures)`, for one that must follow the
-            present policy. A loop that replays calls it on each batch as collected, with the
+        needs: what it asks of the learner, such as groups of episodes. Leave it as it is.
+        observe: `(state, batch, updates) -> (state, metrics)`, for one that must follow the present
+            policy. A learner with a replay buffer calls it on each batch as collected, with the
             number of optimiser steps to come; what it gives `apply` has the entry `replayed`.
     """
 
@@ -70,17 +74,20 @@ class Transform:
         return dataclasses.replace(self, needs=dataclasses.replace(self.needs, **needs))
 
 
+@plain_signature
 @dataclasses.dataclass(frozen=True)
 class Term:
     """Gives a loss per sample, once per minibatch.
 
     Attributes:
-        loss: `(batch, nets, key) -> [T, B]` losses, or those and a dict of figures to log.
+        name: it is logged as `loss/<name>`.
+        loss: `(batch, nets, key) -> [T, B]` losses, or those and a dict of metrics to log.
         trains: the networks that its gradient reaches; the rest are constants to it.
         weight: multiplies the aggregated loss; a number, or a function of the batch.
         mask: the batch entry that says which samples count.
-        among: the batch entries that say which columns count; any one of them is enough.
-        reads_columns: the number of whole neighbouring columns that one loss depends on, which
+        aggregation: how the losses are reduced to one number.
+        among: the batch entries that say which sequences count; any one of them is enough.
+        reads_columns: the number of whole neighbouring sequences that one loss depends on, which
             minibatches keep together; 0 if it depends on its own sample alone.
     """
 
@@ -94,15 +101,36 @@ class Term:
     reads_columns: int = 0
 
     def replace(self, **changes: Any) -> "Term":
-        """A copy with, say, another `weight`, `mask` or `aggregation`."""
+        """Copy the term with some fields changed.
+
+        Args:
+            **changes: such as another `weight`, `mask` or `aggregation`.
+
+        Returns:
+            The copy.
+        """
         return dataclasses.replace(self, **changes)
 
 
+@plain_signature
 def transform(function: Callable[[Batch, Networks, Array], Transformed]) -> Transform:
-    """Make a transform without state from `function(batch, nets, key) -> batch`."""
+    """Decorate a function to make a transform without state.
+
+    Args:
+        function: `function(batch, nets, key)` gives a batch, or a batch and a dict of metrics.
+
+    Returns:
+        The transform.
+
+    Examples:
+        >>> @obj.transform
+        ... def clip_rewards(batch, nets, key):
+        ...     return batch | {"reward": jnp.clip(batch["reward"], -1, 1)}
+    """
     return Transform(function.__name__, lambda state, *inputs: (state, function(*inputs)))
 
 
+@shares_arguments(Term)
 def term(
     trains: str | tuple[str, ...],
     *,
@@ -111,7 +139,20 @@ def term(
     aggregation: Aggregation = sample_mean,
     reads_columns: int = 0,
 ) -> Callable[[LossFunction], Term]:
-    """Make a `Term` from `function(batch, nets, key)`. It is logged as `loss/<function name>`."""
+    """Decorate `function(batch, nets, key)`, which gives `[T, B]` losses, to make a `Term`.
+
+    Args:
+        trains: the network, or networks, that its gradient reaches. The rest are constants to it.
+        weight: the coefficient of the aggregated loss.
+
+    Returns:
+        A decorator. The term is logged as `loss/<function name>`.
+
+    Examples:
+        >>> @obj.term("actor", weight=1e-3)
+        ... def small_logits(batch, nets, key):
+        ...     return jnp.square(nets["actor"](batch)["dist"].logits).sum(-1)
+    """
     if callable(trains):
         raise UsageError('Name the network that the term trains, as in @term("actor").')
     networks = (trains,) if isinstance(trains, str) else tuple(trains)

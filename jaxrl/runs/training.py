@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jaxrl.core import Env
+from jaxrl.core.docstrings import plain_signature
 from jaxrl.errors import logger
 from jaxrl.runs import findings
 from jaxrl.runs.config.settings import Config
@@ -21,6 +22,7 @@ from jaxrl.runs.storage.folder import Run
 from jaxrl.runs.storage.resuming import continuing
 
 
+@plain_signature
 def run(
     learner: PathLike | object,
     env: str | Mapping[str, Any] | Env | None = None,
@@ -33,15 +35,24 @@ def run(
     """`jaxrl train` from Python: train from the preset, with logs and checkpoints in a folder.
 
     Args:
-        learner: a name such as `"ppo"`; a function `algo(env, **settings)` that gives a learner,
-            or its name as `my.module:algo`; the path of a YAML config; a `teaching.Design`; or a
-            run's folder, which continues there unless `out` names another.
+        learner: a name such as `"ppo"`; a function `algo(env, **settings)` that gives a learner, or
+            its name as `my.module:algo`; the path of a YAML config; a `teaching.Design`; or a run's
+            folder, which continues there unless `out` names another.
         env: a name, a dict such as `{"name": "CartPole-v1", "gravity": 5}`, or an `Env`.
         out: the folder; by default a new one under `runs/`. If it holds this run already, the run
             continues from its last checkpoint.
         callbacks: further places for the logs.
         progress: show a progress bar on standard error.
-        **settings: the learner's, and a run's own such as `seed`; see docs/runs.md.
+        **settings: the learner's, and a run's own such as `seed`, `eval_every` and `init_from`. The
+            command `jaxrl list ppo` prints them all.
+
+    Returns:
+        The finished run.
+
+    Examples:
+        >>> run = jaxrl.run("ppo", "CartPole-v1", steps=4096, out="runs/a", progress=False)
+        >>> run.summary["steps"]
+        4096
     """
     out = home(learner, out)
     result = train(gather(learner, env, settings), out, callbacks, progress)

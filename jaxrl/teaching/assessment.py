@@ -12,6 +12,7 @@ from jax import Array
 
 from jaxrl.agents import stateless
 from jaxrl.core import Named, PyTree
+from jaxrl.core.docstrings import plain_signature
 from jaxrl.core.labels import Labels, labels_of
 from jaxrl.core.settings import Count, coerce
 from jaxrl.core.spaces import Discrete
@@ -55,13 +56,23 @@ class Trace(NamedTuple):
 
 
 class Assessment(NamedTuple):
-    """A trace for each scenario, and the names that a trace's `skill` numbers."""
+    """The episodes of a design in each of its scenarios.
+
+    Attributes:
+        skills: the names that a trace's `skill` numbers.
+        traces: by scenario, every step's sensors, action and reward.
+    """
 
     skills: tuple[str, ...]
     traces: dict[str, Trace]
 
     def summary(self) -> dict[str, Any]:
-        """By scenario: the return, figures, skills' shares, statistics and control metrics."""
+        """Summarise the traces.
+
+        Returns:
+            By scenario: the return, the episode metrics, each skill's share of the steps, each
+            sensor's statistics, and control metrics such as overshoot and settling time.
+        """
         return {name: self._summary(trace) for name, trace in self.traces.items()}
 
     def _summary(self, trace: Trace) -> dict[str, Any]:
@@ -142,6 +153,7 @@ def _idle(inputs: Named) -> Named:
     return {"action": jnp.int32(0)}
 
 
+@plain_signature
 def assess(
     design: Design,
     trained: Trained,
@@ -155,10 +167,16 @@ def assess(
     """Run a skill greedily in each scenario. Its teacher gives the rewards, and may end episodes.
 
     Args:
+        design: the design.
         trained: the policy of each skill that trains, by name.
+        key: a PRNG key.
+        episodes: the number of episodes in each scenario.
         skill: by default the top one.
         scenarios: by default the skill's own, or else the env as it is.
         steps: the most to take; by default the env's limit, or 3,600 if it has none.
+
+    Returns:
+        The traces.
     """
     chosen, episodes = design[skill] if skill else design.top, coerce("episodes", episodes, Count)
     env = design.taught(_Watched, chosen.name, design.judged(chosen.name, trained))

@@ -88,16 +88,25 @@ def pid(
     bias: Scalar = 0.0,
     limits: tuple[Scalar, Scalar] = (-np.inf, np.inf),
 ) -> Agent:
-    """`bias + kp e + ki ∫e dt - kd dx/dt` for the error `e = target - x`, entry by entry.
+    """A PID controller, `bias + kp e + ki ∫e dt - kd dx/dt` for the error `e = target - x`.
 
-    The derivative is of the reading, so a jump in the target gives no kick. The integral stands
-    still while it would push the action further beyond `limits`.
+    It works entry by entry. The derivative is of the reading, so a jump in the target gives no
+    kick. The integral stands still while it would push the action further beyond `limits`
+    (anti-windup).
 
     Args:
         sensor: x: a name or an index in the observation, or a function of it.
-        target: a number, a sensor's name, or a function of the observation.
+        target: the set-point: a number, a sensor's name, or a function of the observation.
+        kp: the proportional gain.
+        ki: the integral gain.
+        kd: the derivative gain.
         dt: the time between steps.
         smoothing: the time constant of a first-order filter on the derivative.
+        bias: the action when there is no error.
+        limits: the least and the greatest action.
+
+    Returns:
+        An agent that writes `action`.
     """
     is_read = isinstance(target, str) or callable(target)
     aim: tuple[Any, Any] = (target, 0.0) if is_read else (None, target)
@@ -178,7 +187,14 @@ def mpc(
         state: from the observation, which in a design is the dict of sensors, to the model's state.
         cost: `(obs, predicted Step, action) ->` a number, or one for each of `weights`. By default,
             minus the model's reward. Write a limit on the state as a steep cost.
-        step_size: at first, in half ranges of the action. It falls linearly to 0.
+        horizon: the steps in a plan.
+        iterations: the gradient steps on each plan.
+        step_size: their size at first, in half ranges of the action. It falls linearly to 0.
+        weights: the weight of each cost.
+        effort: the weight of the squared action.
+
+    Returns:
+        An agent that writes `action`.
     """
     space = model.action_space
     if simulator.is_external(model) or not (isinstance(space, Box) and space.is_bounded):

@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxrl.agents import chain, frozen, random_agent
 from jaxrl.core import Agent, Env, Named, Policy, trees
+from jaxrl.core.docstrings import plain_signature
 from jaxrl.core.env import AgentGroup
 from jaxrl.core.multi_agent import joint_observation_space
 from jaxrl.core.settings import coerce
@@ -28,14 +29,18 @@ Trained = Mapping[str, Policy]
 Kind = TypeVar("Kind", bound=Taught)
 
 
+@plain_signature
 @dataclasses.dataclass(frozen=True, eq=False)
 class Design:
-    """Mistakes in it are named when it is built, before anything trains.
+    """A hierarchical controller: an env, its sensors, and a tree of skills.
+
+    `jaxrl.run(design)` trains it. Mistakes in it are named when it is built.
 
     Attributes:
+        env: the plant.
         skills: in any order. The one that is no other's child is the top.
-        sensors: by default the entries of a dict observation, the env's `sensor_names`, or else
-            the whole observation as `obs`.
+        sensors: by default the entries of a dict observation, the env's `sensor_names`, or else the
+            whole observation as `obs`.
         perceptors: run in order, each adding sensors. One is a function from the sensors to a dict,
             or an agent or a trained policy that observes them.
         set_points: by sensor, a number or another sensor that an assessment measures it against,
@@ -97,12 +102,27 @@ class Design:
         return by_name[name]
 
     def env_for(self, name: str, trained: Trained | None = None) -> Env:
-        """The env that a skill learns in, with its scenarios, given the policies of those below."""
+        """Build the env that a skill learns in.
+
+        Args:
+            name: the skill.
+            trained: the policies of the skills below it, by name.
+
+        Returns:
+            The env, with the skill's teacher and scenarios.
+        """
         taught = self.taught(Taught, name, self._agent(self[name], trained or {}, learning=True))
         return with_scenarios(taught, self.scenarios_of(name, self[name].scenarios))
 
     def policy(self, trained: Trained | None = None) -> Policy:
-        """The whole tree as one policy for the env, given that of each skill that trains."""
+        """Join the skills into one policy.
+
+        Args:
+            trained: the policy of each skill that trains, by name.
+
+        Returns:
+            A policy for the design's env.
+        """
         return self._from_obs(acting.Child(self._agent(self.top, trained or {})), {})
 
     def untrained(self) -> Trained:
@@ -263,6 +283,7 @@ def _blaming(part: str, sensors: Iterable[str]) -> Iterator[None]:
         raise UsageError(f"In {part}: {unknown_name('sensor', error.args[0], sensors)}") from error
 
 
+@plain_signature
 def teach(
     env: Env,
     teacher: Task,
@@ -271,6 +292,17 @@ def teach(
     perceptors: Sequence[Perceptor] = (),
     scenarios: Scenarios = (),
 ) -> Env:
-    """The env as a teacher presents it, for any learner. The arguments are those of a `Design`."""
+    """Apply a teacher to an env, outside any design.
+
+    Args:
+        env: the environment.
+        teacher: a `Teacher`, or just its goal.
+        sensors: as in a `Design`.
+        perceptors: as in a `Design`.
+        scenarios: those to train on: a list to mix, or `lessons`.
+
+    Returns:
+        An env for any learner.
+    """
     skill = learned("skill", teacher, scenarios=scenarios)
     return Design(env, [skill], sensors, perceptors).env_for("skill")

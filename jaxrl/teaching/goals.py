@@ -12,7 +12,13 @@ from jaxrl.errors import UsageError
 
 
 class Verdict(NamedTuple):
-    """What a step earned, and whether it ends the episode. Failure wins over success."""
+    """What a step earned, and whether it ends the episode.
+
+    Attributes:
+        reward: `[]` the reward.
+        success: `[]` the episode ends as a success.
+        failure: `[]` it ends as a failure, which wins over success.
+    """
 
     reward: Any
     success: Any = False
@@ -28,14 +34,15 @@ class Verdict(NamedTuple):
 
 
 class Goal(Struct):
-    """Judges each step. Combine goals with `&` (AND), `|` (OR) and `>>` (THEN).
+    """A reward function with conditions for success and failure.
 
-    For a reward that needs memory, subclass this and write `judge` and `initial_memory`.
+    Combine goals with `&` (AND), `|` (OR) and `>>` (THEN). For a reward that depends on the episode
+    so far, subclass this and write `judge` and `initial_memory`.
     """
 
     @property
     def initial_memory(self) -> PyTree:
-        """What each episode starts from."""
+        """The goal's state at the start of each episode."""
         return ()
 
     @property
@@ -46,7 +53,17 @@ class Goal(Struct):
     def judge(
         self, memory: PyTree, sensors: Named, action: PyTree, reward: Array
     ) -> tuple[PyTree, Verdict]:
-        """From the sensors after a step, the skill's own action and the env's reward."""
+        """Judge one step.
+
+        Args:
+            memory: the goal's state.
+            sensors: the readings after the step.
+            action: the skill's own action.
+            reward: the env's reward.
+
+        Returns:
+            The next state and a `Verdict`.
+        """
         raise NotImplementedError(f"{type(self).__name__} does not define judge.")
 
     def __and__(self, other: "Goal") -> "Goal":
@@ -139,11 +156,19 @@ def maintain(
     """Hold a sensor at a target: `-scale × |x - target|`, plus `bonus` while it is there.
 
     Args:
-        target: a number or another sensor; by default the middle of the band.
-        band: it is there while `x`, or with `relative` `x - target`, is within `(low, high)`.
+        sensor: the name of the reading `x`.
+        target: the set-point, which is a number or another sensor; by default the middle of the
+            band.
+        band: it is there while `x` is within `(low, high)`.
+        relative: the band is of `x - target` instead.
         tolerance: it is there while it is at most this far from the target.
+        scale: the cost of a unit of error.
+        bonus: the reward for a step that is there.
         stop_value: fail once `x` reaches this, moving away from the target.
         stop_steps: fail after this many steps without success.
+
+    Returns:
+        The goal.
     """
     stops = {"stop_value": stop_value, "stop_steps": stop_steps}
     shape = {"relative": relative, "tolerance": tolerance, "scale": scale, "bonus": bonus}
@@ -151,7 +176,16 @@ def maintain(
 
 
 def approach(sensor: str, target: Target = None, **settings: Any) -> Goal:
-    """As `maintain`, with its settings, but getting there is a success and ends the episode."""
+    """Reach a target. This is `maintain`, but getting there is a success and ends the episode.
+
+    Args:
+        sensor: the name of the reading.
+        target: a number or another sensor; by default the middle of the band.
+        **settings: those of `maintain`, with a `band` or a `tolerance`.
+
+    Returns:
+        The goal.
+    """
     goal: Any = maintain(sensor, target, **settings)
     if goal.band is None and goal.tolerance is None:
         raise UsageError(f"approach({sensor!r}) needs a tolerance or a band.")
@@ -159,7 +193,17 @@ def approach(sensor: str, target: Target = None, **settings: Any) -> Goal:
 
 
 def avoid(sensor: str, target: Target = None, *, fail: bool = True, **settings: Any) -> Goal:
-    """Keep out of the place that `maintain`'s settings describe: `-scale` there, and a failure."""
+    """Keep a sensor out of a region. Each step in it costs `scale`.
+
+    Args:
+        sensor: the name of the reading.
+        target: the region's centre, which is a number or another sensor.
+        fail: entering the region is a failure, and ends the episode.
+        **settings: those of `maintain`, with a `band` or a `tolerance`.
+
+    Returns:
+        The goal.
+    """
     goal: Any = maintain(sensor, target, bonus=0.0, **settings)
     if goal.band is None and goal.tolerance is None:
         raise UsageError(f"avoid({sensor!r}) needs a tolerance or a band.")
@@ -174,12 +218,30 @@ def maximize(
     stop_value: Scalar | None = None,
     stop_steps: Count | None = None,
 ) -> Goal:
-    """`scale × x`. Fails if `x` falls to `stop_value`, or after `stop_steps`."""
+    """Raise a sensor: the reward is `scale × x`.
+
+    Args:
+        sensor: the name of the reading `x`.
+        scale: the reward for a unit of it.
+        stop_value: fail if `x` falls to this.
+        stop_steps: fail after this many steps.
+
+    Returns:
+        The goal.
+    """
     return OnSensor("maximize", sensor, scale=scale, stop_value=stop_value, stop_steps=stop_steps)
 
 
 def minimize(sensor: str, **settings: Any) -> Goal:
-    """`-scale × x`, with `maximize`'s settings. Fails if `x` rises to `stop_value`."""
+    """Lower a sensor: the reward is `-scale × x`.
+
+    Args:
+        sensor: the name of the reading `x`.
+        **settings: those of `maximize`. It fails if `x` rises to `stop_value`.
+
+    Returns:
+        The goal.
+    """
     return maximize(sensor, **settings).replace(kind="minimize")
 
 
@@ -239,19 +301,41 @@ class Then(_Several):
 
 
 def all_of(*goals: Goal, weights: tuple[float, ...] | None = None) -> Goal:
-    """AND: the weighted sum. Succeeds when all that can succeed do at once; fails if any does."""
+    """AND: pay the weighted sum of the goals' rewards.
+
+    Args:
+        *goals: the goals.
+        weights: one for each; by default 1.
+
+    Returns:
+        A goal that succeeds when all that can succeed do so at once, and fails if any does.
+    """
     if weights is not None and len(weights) != len(goals):
         raise UsageError(f"There are {len(goals)} goals but {len(weights)} weights.")
     return AllOf(goals, jnp.array(weights or [1] * len(goals), jnp.float32))
 
 
 def any_of(*goals: Goal) -> Goal:
-    """OR: the largest reward. Succeeds or fails if any goal does."""
+    """OR: pay the largest of the goals' rewards.
+
+    Args:
+        *goals: the goals.
+
+    Returns:
+        A goal that succeeds or fails if any of them does.
+    """
     return AnyOf(goals)
 
 
 def then(*goals: Goal) -> Goal:
-    """THEN: only the first goal that has not succeeded counts. Succeeds with the last."""
+    """THEN: count only the first goal that has not succeeded.
+
+    Args:
+        *goals: the goals, in order. All but the last must be able to succeed.
+
+    Returns:
+        A goal that succeeds with the last.
+    """
     for place, goal in enumerate(goals[:-1], 1):
         if isinstance(goal, Goal) and not goal.can_succeed:
             raise UsageError(

@@ -30,7 +30,12 @@ from jaxrl.errors import UsageError, unknown_name
 
 @dataclasses.dataclass(frozen=True, init=False)
 class Scenario:
-    """Named settings of an env, each a constant, `uniform(low, high)` or `one_of(a, b, …)`."""
+    """Operating conditions: settings of an env, which are drawn anew for each episode.
+
+    Args:
+        name: the scenario's name in reports.
+        **settings: each is a constant, `uniform(low, high)` or `one_of(a, b, …)`.
+    """
 
     name: str
     settings: dict[str, Any]
@@ -57,13 +62,17 @@ def lessons(
     patience: Count | None = None,
     review: Fraction = 0.0,
 ) -> Lessons:
-    """Scenarios in order, from easy to hard. Evaluation uses the last.
+    """A curriculum of scenarios. Evaluation uses the last.
 
     Args:
-        threshold: move on once this share of a lesson's latest `episodes` or so had the figure
-            `success`.
+        scenarios: in order, from easy to hard.
+        threshold: move on once this share of a lesson's latest episodes had the metric `success`.
+        episodes: about how many episodes that share is taken over.
         patience: move on after this many steps in any case.
         review: the share of episodes that are drawn from the lessons before.
+
+    Returns:
+        What a skill's `scenarios` and `with_scenarios` take.
     """
     return Lessons(scenarios, threshold, episodes, patience, review)
 
@@ -166,10 +175,17 @@ def listed(scenarios: Scenario | Sequence[Scenario] | Lessons) -> tuple[Scenario
 
 
 def with_scenarios(env: Env, scenarios: Scenario | Sequence[Scenario] | Lessons) -> Env:
-    """The env with each episode's settings drawn from a random scenario, or from `lessons`.
+    """Draw each episode's settings from a scenario.
 
     Settings that are floats or arrays may be drawn. Others are constants, which must leave the
     shapes of the env's state and spaces alone.
+
+    Args:
+        env: the environment.
+        scenarios: one, a list to mix evenly, or `lessons`.
+
+    Returns:
+        The wrapped env.
     """
     each = listed(scenarios)
     if not each:

@@ -27,9 +27,11 @@ class Sensor:
     """A named part of the observation.
 
     Attributes:
+        name: the name that hooks and goals know it by.
         read: an index or key into the observation, or a function of it. By default, the env's
             sensor of this name.
-        low: with `high`, the bounds that are mapped to [-1, 1] for a network.
+        low: the reading that a network sees as -1.
+        high: the reading that it sees as 1.
     """
 
     name: str

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from jaxrl.agents import tunable
 from jaxrl.agents.features import Encode
 from jaxrl.core import Agent, Named, Policy, trees
+from jaxrl.core.docstrings import plain_signature
 from jaxrl.core.settings import Count, coerce
 from jaxrl.errors import UsageError
 from jaxrl.teaching.goals import Goal
@@ -25,6 +26,8 @@ class Skill:
     """Build one with `learned`, `programmed`, `selector`, `in_order`, `planner` or `team`.
 
     Attributes:
+        name: its name in the design.
+        children: the names of the skills that it directs.
         controller: decides for it, if it is not trained.
         settings: of the run that trains it, such as `learner` and `steps`; None if none does.
     """
@@ -70,14 +73,19 @@ def learned(
     """A network that learns its teacher's task.
 
     Args:
+        name: the skill's name, in lower case.
         teacher: a `Teacher`, or just its goal.
         scenarios: those to train on: a list to mix, or `lessons`.
         **settings: `learner`, by default `"ppo"`, and the settings of `jaxrl.run`, such as `steps`.
+
+    Returns:
+        The skill.
     """
     settings = {"learner": "ppo"} | settings
     return Skill(name, "action", _teacher(teacher), scenarios=scenarios, settings=settings)
 
 
+@plain_signature
 def programmed(
     name: str,
     controller: Controller,
@@ -91,10 +99,17 @@ def programmed(
     """A controller, such as `pid` or `mpc`. Its observation is the dict of sensors, unscaled.
 
     Args:
+        name: the skill's name, in lower case.
         controller: an agent, a policy, or a function from the sensors to an action. A learner's
             policy sees the sensors as a learned skill does.
-        tune: float fields of the agent that `es` tunes for the teacher's reward, with `settings`.
-        scale: they change by factors, or by sums.
+        teacher: a `Teacher`, or just its goal.
+        tune: float fields of the agent that `es` tunes for the teacher's reward.
+        scale: on the `log` scale they change by factors, and on the `linear` one by sums.
+        scenarios: those to tune and assess it on.
+        **settings: those of `es` and of `jaxrl.run`, such as `steps`.
+
+    Returns:
+        The skill.
     """
     agent = as_agent(controller, "action")
     is_network = isinstance(controller, Policy) and trees.find(controller, Encode) is not None
@@ -116,6 +131,7 @@ def _directing(name: str, teacher: Task, rule: Controller | None, options: Any) 
     return programmed(name, rule, teacher, **options)
 
 
+@plain_signature
 def selector(
     name: str,
     children: Sequence[str],
@@ -124,9 +140,19 @@ def selector(
     rule: Controller | None = None,
     **options: Any,
 ) -> Skill:
-    """Picks, on every step, the child that acts. An idle child's memory stands still.
+    """A skill that picks, on every step, the child that acts.
 
-    It is `learned` or, given a `rule` that gives a child's index, `programmed`, with their options.
+    An idle child's recurrent state stands still.
+
+    Args:
+        name: the skill's name, in lower case.
+        children: the names of the skills to pick from.
+        teacher: a `Teacher`, or just its goal.
+        rule: a controller that gives a child's index. Without one, a network learns to pick.
+        **options: those of `programmed` if there is a rule, and otherwise those of `learned`.
+
+    Returns:
+        The skill.
     """
     skill = _directing(name, teacher, rule, options)
     if skill.teacher.action_space or skill.teacher.act:
@@ -137,10 +163,20 @@ def selector(
 def planner(
     name: str, executor: str, teacher: Teacher, *, rule: Controller | None = None, **options: Any
 ) -> Skill:
-    """Its action, from its teacher's `action_space`, is a sensor of this name for the executor.
+    """A skill that gives set-points to another.
 
     The executor may be any skill. One that learns does so first, on set-points that its scenarios
     give under this name; by default, on the planner's random actions.
+
+    Args:
+        name: the skill's name, which is also the sensor in which the executor sees the set-points.
+        executor: the name of the skill that follows them.
+        teacher: a `Teacher` whose `action_space` is that of the set-points.
+        rule: a controller that gives them. Without one, a network learns to.
+        **options: those of `programmed` if there is a rule, and otherwise those of `learned`.
+
+    Returns:
+        The skill.
     """
     skill = _directing(name, teacher, rule, options)
     if skill.teacher.action_space is None:
@@ -151,11 +187,22 @@ def planner(
 def in_order(
     name: str, children: Sequence[str], *, repeat: bool = False, scenarios: Scenarios = ()
 ) -> Skill:
-    """Each child acts until its teacher sees success. With the last, this succeeds or repeats."""
+    """A skill whose children act in turn, each until its teacher sees success.
+
+    Args:
+        name: the skill's name, in lower case.
+        children: their names, in order.
+        repeat: start again after the last, rather than succeed.
+        scenarios: those to assess it on.
+
+    Returns:
+        The skill.
+    """
     teacher = Teacher(sees=())
     return Skill(name, "order", teacher, _names(children), scenarios=scenarios, repeat=repeat)
 
 
+@plain_signature
 def team(
     name: str,
     members: Mapping[str, Task],
@@ -166,12 +213,16 @@ def team(
 ) -> Skill:
     """Members that all act on every step and learn together, each from its own teacher.
 
-    The env's action is a dict by member. The options are those of `learned`.
-
     Args:
+        name: the skill's name, in lower case.
+        members: each member's teacher, by its name in the env's dict of actions.
         sizes: makes a name a group of this many, who share one policy: a population.
         coach: sees every sensor and the dict of all actions, which its `act` may edit. Its reward
             is a bonus for all, or a dict of bonuses by name. It can end the episode.
+        **options: those of `learned`.
+
+    Returns:
+        The skill.
     """
     sizes = sizes or {}
     if not members or sizes.keys() - members.keys():

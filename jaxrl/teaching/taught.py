@@ -116,10 +116,17 @@ class Taught(Wrapper):
 
 
 def together(recipe: Callable[..., Learner], env: Env, **settings: Any) -> Learner:
-    """A learner for a team's env, from a recipe such as `jaxrl.ppo` and its settings.
+    """Train a team outside a run, with independent learners.
 
-    Each name gets networks of its own, and learns from its own observations and rewards. `steps`
-    and `num_envs` count the team's.
+    Each member gets networks of its own, and learns from its own observations and rewards.
+
+    Args:
+        recipe: a learner's function, such as `jaxrl.ppo`.
+        env: the team's env, from `Design.env_for`.
+        **settings: the recipe's. `steps` and `num_envs` count the team's.
+
+    Returns:
+        A learner whose policy acts for all the members.
     """
     if not env.agent_groups:
         raise UsageError("together() needs the env of a team: design.env_for(its name).")

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tools import api, reference
+from tools import api
 
 
 def test_nothing_public_is_lost_and_all_of_it_is_pinned():
@@ -29,8 +29,3 @@ def test_nothing_public_is_lost_and_all_of_it_is_pinned():
 )
 def test_a_change_that_would_break_a_call_is_named(offered, broken):
     assert api.breaks({"f": "a b= * c="}, offered) == [broken] * bool(broken)
-
-
-def test_the_reference_follows_the_docstrings():
-    written = {path.name: path.read_text() for path in reference.FOLDER.iterdir()}
-    assert written == reference.pages(), "Run `make api`."

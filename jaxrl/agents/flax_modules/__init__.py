@@ -19,7 +19,16 @@ def from_flax(module: Any, *, reads: str = "features", writes: str = "features")
     Args:
         module: a `linen` module; an `nnx` module, whose weights are where training starts; or a
             function from `rngs` to an `nnx` module, which gives each seed weights of its own.
-        reads, writes: the names of its input and its output.
+        reads: the name of the module's input.
+        writes: the name of its output.
+
+    Returns:
+        An agent whose `params` are the module's.
+
+    Examples:
+        >>> import flax.linen as nn
+        >>> body = agents.from_flax(nn.Sequential([nn.Dense(64), nn.relu]))
+        >>> learner = jaxrl.dqn(jaxrl.make("CartPole-v1"), agent=body)
     """
     if isinstance(module, nn.RNNCellBase):
         return RecurrentAgent(module, reads, writes)

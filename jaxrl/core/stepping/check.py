@@ -28,11 +28,12 @@ _TRACING_ERRORS = (
 def check_env(env: Env, *, episodes: Count = 8, steps: Count | None = None) -> None:
     """Raise a `UsageError` that lists an env's faults, if it has any.
 
-    Checks the spaces, tracing, and the shapes and dtypes of `reset` and `step`. If those are
-    sound, it plays `episodes` episodes of random legal actions and checks bounds, finiteness,
-    masks and `max_steps`.
+    It checks the spaces, tracing, and the shapes and dtypes of `reset` and `step`. If those are
+    sound, it takes random legal actions and checks bounds, finiteness, masks and `max_steps`.
 
     Args:
+        env: the environment.
+        episodes: the number of episodes to play.
         steps: the most steps to play per episode; by default `max_steps`, up to 2,000.
     """
     faults = (

@@ -28,7 +28,13 @@ _FEWEST_AT_ONCE, _MOST_AT_ONCE, _MOST_BYTES_AT_ONCE = 2**8, 2**15, 2**26
 
 
 class Evaluation(NamedTuple):
-    """One entry per episode."""
+    """The result of `evaluate`.
+
+    Attributes:
+        returns: `[episodes]` undiscounted returns.
+        lengths: `[episodes]` episode lengths.
+        figures: `[episodes]` for each episode metric, which is the env's `info` at the last step.
+    """
 
     returns: Array  # [episodes] undiscounted
     lengths: Array  # [episodes]
@@ -46,16 +52,27 @@ def evaluate(
     steps: Count | None = None,
     warmup: Whole = 0,
 ) -> Evaluation:
-    """Run `episodes` episodes, in batches. Works under `jit` and `vmap` if the env does.
+    """Evaluate a policy. This works under `jit` and `vmap` if the env does.
 
-    The env's randomness depends on `key` and the episode's number alone, so policies that are
-    given one key meet the same episodes.
+    The env's randomness depends on `key` and the episode's number alone, so policies that are given
+    one key meet the same episodes.
 
     Args:
+        env: the environment.
         policy: a trained policy, or a bare agent such as a heuristic.
+        key: a PRNG key.
+        episodes: the number of episodes.
         greedy: take the most likely action, rather than sampling.
         steps: the most steps to count; needed if the env is endless.
-        warmup: steps to take before counting returns and lengths. Figures are the env's own.
+        warmup: steps to take before counting returns and lengths. Episode metrics still cover them.
+
+    Returns:
+        Each episode's return, length and metrics.
+
+    Examples:
+        >>> env = jaxrl.make("CartPole-v1")
+        >>> jaxrl.evaluate(env, agents.random_agent(env.action_space), key, 8).returns.shape
+        (8,)
     """
     env = env.for_evaluation()
     key, limit = as_key(key), _most_steps(env, steps) + (0 if steps is None else warmup)
@@ -119,7 +136,19 @@ def record(
     greedy: bool = True,
     steps: Count | None = None,
 ) -> Trajectory:
-    """`[steps, episodes]` whole episodes, padded, to learn from. The arguments are `evaluate`'s."""
+    """Roll out whole episodes, to learn from or to look at.
+
+    Args:
+        env: the environment.
+        policy: a trained policy, or a bare agent such as a heuristic.
+        key: a PRNG key.
+        episodes: the number of episodes.
+        greedy: take the most likely action, rather than sampling.
+        steps: the most steps in each; needed if the env is endless.
+
+    Returns:
+        A `[steps, episodes]` trajectory, whose `live` is false for padding.
+    """
     key, length = as_key(key), _most_steps(env, steps)
     if simulator.is_external(env):
         return simulator_rollout.record(env, as_policy(policy, env), key, episodes, length, greedy)

@@ -4,7 +4,6 @@ from jaxrl.envs.cluster.baselines import heuristics
 from jaxrl.envs.cluster.deeprm.env import DeepRM
 from jaxrl.envs.cluster.deeprm.heuristics import tetris
 from jaxrl.envs.cluster.machines.models import Cells, Metric, SingleSlot
-from jaxrl.envs.cluster.placement.env import pod_placement
 from jaxrl.envs.cluster.placement.node_scorer import node_scorer
 from jaxrl.envs.cluster.schedule import Schedule
 from jaxrl.envs.cluster.traces.building import trace_replay
@@ -27,7 +26,6 @@ __all__ = [
     "by_priority",
     "heuristics",
     "node_scorer",
-    "pod_placement",
     "read_trace",
     "replay",
     "synthetic_trace",

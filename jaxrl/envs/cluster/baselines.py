@@ -12,7 +12,14 @@ from jaxrl.envs.cluster.traces.env import TraceReplay
 
 
 def heuristics(env: Env) -> dict[str, Agent]:
-    """The env's hand-written schedulers, by name. An env that is no cluster has none."""
+    """List an env's baseline schedulers.
+
+    Args:
+        env: any env. One that is no cluster has none.
+
+    Returns:
+        Agents by name, such as `sjf`.
+    """
     if isinstance(env, DeepRM):
         return for_deeprm.heuristics(env)
     if isinstance(env, Cluster):

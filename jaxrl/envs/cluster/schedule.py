@@ -9,10 +9,14 @@ class Schedule(NamedTuple):
     """One episode's jobs, as `[jobs]` NumPy arrays. Times are seconds or ticks.
 
     Attributes:
-        start: for a job that never started, the episode's end.
+        job: each job's position in the trace or the episode.
+        submit: when it arrived.
+        start: when it started; for a job that never did, the episode's end.
+        run: how long it ran.
         share: the part of the cluster that the job holds while it runs.
-        machine: where it ran, if the cluster has machines or nodes (the first of several);
-            -1 if it never did.
+        started: whether it started.
+        machine: where it ran, if the cluster has machines or nodes (the first of several); -1 if it
+            never did.
         shortest_run: the bound of bounded slowdown.
         overflows: how often a queue of fixed size was full.
     """
@@ -29,14 +33,20 @@ class Schedule(NamedTuple):
 
     @property
     def wait(self) -> np.ndarray:
+        """`[jobs]` the time from arrival to start."""
         return self.start - self.submit
 
     @property
     def slowdown(self) -> np.ndarray:
-        """`max(1, (wait + run) / max(run, shortest_run))`."""
+        """`[jobs]` the bounded slowdown, `max(1, (wait + run) / max(run, shortest_run))`."""
         return np.maximum(1, (self.wait + self.run) / np.maximum(self.run, self.shortest_run))
 
     def figures(self) -> dict[str, float]:
+        """Compute the usual scheduling metrics.
+
+        Returns:
+            `avg_bsld`, `avg_wait`, `p99_wait`, `max_wait`, `makespan` and `utilisation`.
+        """
         if not len(self.job):
             return {}
         makespan = int(np.max(self.start + self.started * self.run) - self.submit.min())

@@ -14,10 +14,15 @@ if TYPE_CHECKING:
 
 
 def to_gymnasium(env: Env, render_mode: Literal["rgb_array"] | None = None) -> "AsGymnasium":
-    """The env as a `gymnasium.Env`, with NumPy observations.
+    """Give an env Gymnasium's interface, with NumPy observations.
 
-    `info` holds the step's figures and `duration`. Legal actions, if the env declares them, are in
-    the observation, in `info["action_mask"]` and in `action_masks()`.
+    Args:
+        env: the environment.
+        render_mode: `"rgb_array"` makes `render` give pictures.
+
+    Returns:
+        A `gymnasium.Env`, whose `info` holds the episode metrics and `duration`. Any legal actions
+        are in the observation, in `info["action_mask"]` and in `action_masks()`.
     """
     import_extra("gymnasium", "gymnasium")
     from jaxrl.envs.interop.gymnasium_env import AsGymnasium
@@ -26,10 +31,15 @@ def to_gymnasium(env: Env, render_mode: Literal["rgb_array"] | None = None) -> "
 
 
 def to_gymnax(env: Env) -> tuple["AsGymnax", "EnvParams"]:
-    """The env as gymnax's `(env, params)`, whose `step` resets at the end of an episode.
+    """Give an env gymnax's interface, whose `step` resets at the end of an episode.
 
-    `params` has the env's float and array fields, which `vmap` can sweep, and
-    `max_steps_in_episode`, which can shorten episodes but does not lift the env's own limit.
+    Args:
+        env: the environment.
+
+    Returns:
+        gymnax's `(env, params)`. `params` has the env's float and array fields, which `vmap` can
+        sweep, and `max_steps_in_episode`, which can shorten episodes but does not lift the env's
+        own limit.
     """
     from jaxrl.envs.interop.gymnax_env import AsGymnax
 

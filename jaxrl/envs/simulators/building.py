@@ -47,6 +47,9 @@ def from_gymnasium(
         action_masks: read the legal actions from the env's method of this name, if it has one.
         subprocess_timeout: the seconds that a copy in a subprocess may take to answer.
         **settings: for the env's constructor.
+
+    Returns:
+        An env that learners step on the host. Their `train` then cannot be jitted or vmapped.
     """
     if (stored := stand_in()) and stored.made_from not in ("fmu", "url"):
         return stored
@@ -103,7 +106,8 @@ def from_fmu(
         outputs: those that the observation holds; by default all of its outputs.
         step_size: the seconds of a step; by default that of its default experiment.
         max_steps: truncate episodes here; by default at that experiment's stop time.
-        low, high: the action's bounds, for all inputs or for each; by default their min and max.
+        low: the action's lower bound, for all inputs or for each; by default their `min`.
+        high: its upper bound; by default their `max`.
         reward: a variable that gives the reward. Without one it is 0, for a teacher to replace.
         terminated: a variable that ends the episode when it is not 0.
         figures: variables to log at an episode's end.
@@ -111,6 +115,9 @@ def from_fmu(
         subprocesses: give each copy a process of its own; by default, if the FMU asks for that.
         subprocess_timeout: the seconds that a copy in a subprocess may take to answer.
         **start: values for the FMU's parameters and initial states.
+
+    Returns:
+        An env that learners step on the host. Their `train` then cannot be jitted or vmapped.
     """
     if (stored := stand_in()) and stored.made_from == "fmu":
         return stored

@@ -152,6 +152,9 @@ def from_brax(env: Any, **settings: Any) -> Env:
     Args:
         env: a `PipelineEnv`.
         **settings: those of a built-in robot, such as `max_steps` or `mass_scale`.
+
+    Returns:
+        The adapted env.
     """
     adapter.require(env, "a Brax env", "reset", "step", "sys", "action_size")
     repeat = getattr(env, "action_repeat", 1)

@@ -86,6 +86,14 @@ def from_gymnax(env: Any, params: Any = None, **settings: Any) -> Env:
         params: by default `env.default_params`. Its numbers become the env's settings, so those
             that are floats can be swept and randomised.
         **settings: changes to them, and `max_steps`.
+
+    Returns:
+        The adapted env.
+
+    Examples:
+        >>> import gymnax
+        >>> jaxrl.from_gymnax(*gymnax.make("CartPole-v1")).max_steps
+        500
     """
     adapter.require(env, "a gymnax env", "action_space")
     params = getattr(env, "default_params", None) if params is None else params

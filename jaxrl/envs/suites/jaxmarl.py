@@ -140,6 +140,9 @@ def from_jaxmarl(env: Any, *, max_steps: int | None = None) -> JaxMarlEnv:
     Args:
         env: without wrappers, as it is stepped through `step_env`.
         max_steps: where to truncate an episode; by default at the env's own limit.
+
+    Returns:
+        The adapted env.
     """
     adapter.require(env, "a JaxMARL env", "reset", "step_env", "agents")
     if not hasattr(type(env), "step_env"):

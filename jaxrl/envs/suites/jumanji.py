@@ -113,6 +113,9 @@ def from_jumanji(env: Any, *, max_steps: int | None = None) -> JumanjiEnv:
     Args:
         env: without an auto-reset wrapper.
         max_steps: by default its `time_limit`, or else a bound on an episode's length.
+
+    Returns:
+        The adapted env.
     """
     adapter.require(env, "a Jumanji env", "reset", "step", "action_spec")
     inner, kind = env.unwrapped, type(env.unwrapped).__name__

@@ -67,6 +67,9 @@ def from_navix(env: Any) -> NavixEnv:
 
     Args:
         env: from `navix.make`, or a class's `create`.
+
+    Returns:
+        The adapted env.
     """
     adapter.require(env, "a Navix env", "reset", "_step", "observation_fn")
     with adapter.loading():

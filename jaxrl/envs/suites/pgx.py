@@ -136,6 +136,9 @@ def from_pgx(env: Any, *, max_steps: int | None = None) -> Env:
     Args:
         env: a `pgx.Env`.
         max_steps: where to truncate a game; by default after 10,000 moves.
+
+    Returns:
+        The adapted env, which is a `MultiAgentEnv` if the game has several players.
     """
     adapter.require(env, "a Pgx env", "init", "step", "num_players")
     with adapter.loading():

@@ -97,6 +97,9 @@ def from_playground(env: Any, *, randomizer: Callable[..., Any] | None = None) -
     Args:
         env: an `MjxEnv`, without its training wrappers.
         randomizer: a domain randomiser in Playground's form. It is called for each episode.
+
+    Returns:
+        The adapted env.
     """
     adapter.require(env, "a Playground env", "reset", "step", "mjx_model")
     if env.unwrapped is not env:

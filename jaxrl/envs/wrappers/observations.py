@@ -102,6 +102,9 @@ def frame_stack(env: Env, frames: Count) -> Env:
     Args:
         env: any env.
         frames: how many observations, the current one included.
+
+    Returns:
+        The wrapped env.
     """
     return env if frames == 1 else FrameStack(env, frames)
 
@@ -150,6 +153,9 @@ def select_observations(env: Env, entries: tuple[Any, ...]) -> Env:
     Args:
         env: any env.
         entries: names in a dict observation, or indices along an array's last axis.
+
+    Returns:
+        The wrapped env.
     """
     if not entries:
         raise UsageError("Select at least one entry of the observation.")

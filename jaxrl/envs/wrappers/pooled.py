@@ -21,9 +21,17 @@ class Pooled(Wrapper):
 
 @checked()
 def pool_resets(env: Env, key: Array, size: Count = 1024) -> Env:
-    """The env with `size` starts drawn once, of which each episode takes one at random.
+    """Draw an env's initial states once and reuse them, where `reset` is costly.
 
-    A policy can overfit those starts, so evaluate it on the env itself.
+    A policy can overfit those states, so evaluate it on the env itself.
+
+    Args:
+        env: the environment.
+        key: a PRNG key.
+        size: the number of initial states. Each episode takes one at random.
+
+    Returns:
+        The wrapped env.
     """
     starts = jax.jit(jax.vmap(reset_env, (None, 0)))(env, jax.random.split(key, size))
     return Pooled(env, tuple(jax.tree.leaves(starts)), trees.structure(starts))

@@ -35,10 +35,15 @@ class Draw(Struct):
 
 @checked()
 def uniform(low: Array, high: Array) -> Draw:
-    """A range, for `randomize` or a `Scenario`.
+    """A uniform distribution, for `randomize` or a `Scenario`.
 
     Args:
-        low, high: numbers, or arrays of the setting's shape, whose entries are then drawn apart.
+        low: the lower end: a number, or an array of the setting's shape, whose entries are then
+            drawn independently.
+        high: the upper end, likewise.
+
+    Returns:
+        The distribution.
     """
     bounds = np.array(np.broadcast_arrays(low, high), np.float32)
     if not (np.isfinite(bounds).all() and np.all(bounds[0] <= bounds[1])):
@@ -47,10 +52,13 @@ def uniform(low: Array, high: Array) -> Draw:
 
 
 def one_of(*values: Any) -> Draw:
-    """A set of numbers, or of arrays of one shape, each as likely as the others.
+    """A uniform choice, for `randomize` or a `Scenario`.
 
     Args:
-        *values: the choices.
+        *values: numbers, or arrays of one shape.
+
+    Returns:
+        The distribution.
     """
     if not values or any(isinstance(value, str) for value in values):
         raise UsageError(f"one_of{values} needs numbers. For other choices, list a scenario each.")
@@ -62,7 +70,11 @@ def scaled(low: Array, high: Array) -> Draw:
     """A setting's usual value times a uniform factor, which is drawn for each of its entries.
 
     Args:
-        low, high: the ends of the factor's range, such as 0.8 and 1.2.
+        low: the least factor, such as 0.8.
+        high: the greatest factor, such as 1.2.
+
+    Returns:
+        The distribution.
     """
     return uniform(low, high).replace(is_relative=True)
 
@@ -109,15 +121,21 @@ class Randomized(Wrapper):
 
 @checked()
 def randomize(env: Env, draws: Mapping[str, Any] | None = None, /, **named: Any) -> Env:
-    """The env with some of its settings drawn anew for each episode.
+    """Domain randomisation: draw some of an env's settings anew for each episode.
 
     The agent does not observe them. Each that is one number is the episode metric `drawn/<name>`.
 
     Args:
         env: whose float or array settings are drawn. A robot's include every array of its model.
-        draws, **named: for each setting, `uniform(low, high)` or just `(low, high)`,
-            `scaled(low, high)` or `one_of(a, b, …)`. The dict takes names with dots, such as
-            `"model.body_mass"`.
+        draws: for each setting, `uniform(low, high)` or just `(low, high)`, `scaled(low, high)` or
+            `one_of(a, b, …)`. Names may have dots, as in `"model.body_mass"`.
+        **named: further draws.
+
+    Returns:
+        The wrapped env.
+
+    Examples:
+        >>> env = jaxrl.envs.randomize(jaxrl.make("CartPole-v1"), gravity=(5, 15))
     """
     usual, checked_draws = env.current_settings(), {}
     for name, given in {**(draws or {}), **named}.items():

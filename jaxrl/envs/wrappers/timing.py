@@ -44,6 +44,9 @@ def time_limit(env: Env, steps: Count) -> Env:
     Args:
         env: any env. A shorter limit of its own still holds.
         steps: the most steps in an episode.
+
+    Returns:
+        The wrapped env.
     """
     return TimeLimit(env, steps)
 
@@ -88,6 +91,9 @@ def action_repeat(env: Env, repeats: Count) -> Env:
     Args:
         env: one without action masks, as an action might cease to be legal.
         repeats: how many of its steps a decision lasts.
+
+    Returns:
+        The wrapped env.
     """
     if repeats == 1:
         return env

@@ -3,7 +3,7 @@
 import re
 from fractions import Fraction
 
-from jaxrl.errors import UsageError
+from jaxrl.errors import missing_extra
 from jaxrl.language.grading import worker
 from jaxrl.language.grading.quantities import Quantity, is_unit, quantity, stated, tidy
 
@@ -50,7 +50,7 @@ def is_text(truth: str) -> bool:
 
 def _require_math_verify() -> None:
     if not worker.is_installed():
-        raise UsageError("Formulas need math-verify: pip install 'jaxrl[language]'")
+        raise missing_extra("math-verify", "language")
 
 
 def check(truth: str) -> None:

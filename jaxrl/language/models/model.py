@@ -105,12 +105,15 @@ def configured(policy: Policy, **changes: Any) -> Policy:
 
 
 def logits(policy: Policy, tokens: Sequence[int], images: Sequence[Any] = ()) -> Array:
-    """`[tokens, vocabulary]` for the token after each of these. Only for inspection.
+    """Run a model over a sequence, for inspection.
 
     Args:
         policy: a language model.
         tokens: as `policy.agent.chat.opening(messages)` gives them.
-        images: those in the messages.
+        images: the images in the messages.
+
+    Returns:
+        `[tokens, vocabulary]` logits for the token after each of these.
     """
     pictures = model_of(policy).chat.pictures([[reference(image) for image in images]])
     return _logits(policy, jnp.asarray(tokens, jnp.int32), pictures)

@@ -11,8 +11,10 @@ from jax import Array
 
 from jaxrl.core import Policy
 from jaxrl.core.devices import tuning
+from jaxrl.core.docstrings import shares_arguments
 from jaxrl.core.settings import Count, Range, checked
 from jaxrl.errors import UsageError
+from jaxrl.language.arguments import SETTINGS
 from jaxrl.language.models.attention import KeyValues
 from jaxrl.language.models.chat import Prompt, images_of
 from jaxrl.language.models.decoder import Decoder
@@ -161,6 +163,7 @@ def text_of(policy: Policy, tokens: Sequence[int]) -> str:
     return chat.decode(tokens[:-1] if tokens and tokens[-1] in chat.stop_tokens else tokens)
 
 
+@shares_arguments(SETTINGS)
 @checked()
 def generate(
     policy: Policy,
@@ -174,7 +177,15 @@ def generate(
     stop: tuple[str, ...] = (),
     batch_size: Count = 32,
 ) -> list[str]:
-    """A reply to each prompt, a user's text or a list of messages. Greedy without a key."""
+    """Generate a reply to each prompt.
+
+    Args:
+        prompts: each is a user's text or a list of messages.
+        key: a PRNG key to sample with. Without one, decoding is greedy.
+
+    Returns:
+        The replies' texts.
+    """
     if isinstance(prompts, str):
         raise UsageError("prompts must be a list: put the one prompt in brackets.")
     if key is None and (temperature, top_k, top_p) != (1, None, None):

@@ -14,6 +14,7 @@ from jax.sharding import Mesh
 from jaxrl.agents.products import Precision
 from jaxrl.core import Policy, PyTree, Variables
 from jaxrl.core.devices import sharding
+from jaxrl.core.docstrings import plain_signature
 from jaxrl.core.settings import Count, checked
 from jaxrl.errors import UsageError, import_extra
 from jaxrl.language.models.architecture import VISION_LAYOUT, Architecture
@@ -47,6 +48,7 @@ def open_model(
     return LanguageModel(repository, architecture, chat, dtype)
 
 
+@plain_signature
 def load_model(
     name: PathLike,
     *,
@@ -57,15 +59,19 @@ def load_model(
     image_size: Count | None = None,
     mesh: Mesh | None = None,
 ) -> Policy:
-    """A Llama, Qwen2, Qwen3 or SmolVLM model, by its name on the Hugging Face hub or from a folder.
+    """Load a Llama, Qwen2, Qwen3 or SmolVLM model.
 
     Args:
-        dtype: of the frozen weights and of matrix products. All else is float32.
+        name: its name on the Hugging Face hub, or a folder.
+        dtype: the dtype of frozen weights and of matrix-multiply inputs. All else is float32.
         revision: a branch, tag or commit on the hub.
         chat_template: Jinja text, in place of the model's own.
         thinking: the template's `enable_thinking`, which Qwen3 has.
         image_size: the pixels of the longer edge that images are scaled to; by default the model's.
         mesh: split the weights over these devices as they load.
+
+    Returns:
+        The model as a policy, with its tokenizer and chat template.
     """
     options: Any = {"chat_template": chat_template, "thinking": thinking, "image_size": image_size}
     model = open_model(name, dtype=dtype, revision=revision, **options)
@@ -100,7 +106,14 @@ def with_weights(model: LanguageModel, mesh: Mesh | None = None) -> Policy:
 def save_model(policy: Policy, folder: PathLike, dtype: Precision | None = None) -> Path:
     """Write a folder that transformers and `load_model` open, with any adapter merged in.
 
-    bfloat16 rounds small changes away: pass `dtype="float32"` to keep them.
+    Args:
+        policy: a model from `load_model`, or a trained policy.
+        folder: where to write it.
+        dtype: the weights' dtype; by default the model's. bfloat16 rounds small changes away, so
+            pass `"float32"` to keep them.
+
+    Returns:
+        The folder.
     """
     model, decoder = model_of(policy), model_of(policy).decoder(policy.variables)
     dtype, folder = dtype or model.dtype, _output_folder(folder, model)
@@ -137,7 +150,15 @@ def save_model(policy: Policy, folder: PathLike, dtype: Precision | None = None)
 
 
 def save_adapter(policy: Policy, folder: PathLike) -> Path:
-    """Write the LoRA adapter alone, in PEFT's layout."""
+    """Write the LoRA adapter alone, in PEFT's layout.
+
+    Args:
+        policy: a policy that was trained with LoRA.
+        folder: where to write it.
+
+    Returns:
+        The folder.
+    """
     model, adapter = model_of(policy), dict(policy.variables.params).get("adapter")
     if model.lora is None or adapter is None:
         raise UsageError("This model has no LoRA adapter: use save_model.")

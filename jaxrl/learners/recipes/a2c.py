@@ -6,8 +6,10 @@ from jaxrl import objectives as obj
 from jaxrl.agents.choosing import default_agent
 from jaxrl.agents.dense import Activation, Widths
 from jaxrl.core import Agent, Env
+from jaxrl.core.docstrings import shares_arguments
 from jaxrl.core.settings import Count, Fraction, NonNegative, Positive, Scalar, checked
 from jaxrl.learners.recipes import defaults
+from jaxrl.learners.recipes.arguments import EPISODIC_SETTINGS, SETTINGS
 from jaxrl.learners.rules.on_policy import OnPolicy
 
 
@@ -23,6 +25,7 @@ def _actor_critic(
     )
 
 
+@shares_arguments(SETTINGS)
 @checked(
     agent=defaults.AGENT_SHORTHANDS,
     optimizer=defaults.CRITIC_OPTIMIZER_SHORTHANDS,
@@ -55,7 +58,13 @@ def a2c(
     anneal_steps: Count | None = None,
     optimizer: optax.GradientTransformation | None = None,
 ) -> OnPolicy:
-    """Advantage actor-critic. docs/learners.md describes every setting."""
+    """Advantage actor-critic, A2C (Mnih et al. 2016), for any action space.
+
+    Each batch gets one gradient step on `-A log π(a|s)`, a value loss and an entropy bonus.
+
+    Returns:
+        The learner.
+    """
     objective = objective or _actor_critic(reward_scale, gae_lambda, value_weight, entropy_weight)
     agent = agent or default_agent(env, hidden, activation)
     schedule = anneal_steps or steps, num_envs * rollout_length, 1
@@ -75,6 +84,7 @@ def a2c(
     )
 
 
+@shares_arguments(EPISODIC_SETTINGS)
 @checked(
     agent=defaults.AGENT_SHORTHANDS,
     optimizer=defaults.CRITIC_OPTIMIZER_SHORTHANDS,
@@ -106,10 +116,13 @@ def reinforce(
     anneal_steps: Count | None = None,
     optimizer: optax.GradientTransformation | None = None,
 ) -> OnPolicy:
-    """The policy gradient of whole episodes' returns, less a learned baseline.
+    """REINFORCE with a learned baseline (Williams 1992), for any action space.
 
-    The baseline also stands in for the rewards after a truncation. As in `grpo`, `steps` counts
-    `rollout_length` slots for each episode. docs/learners.md describes every setting.
+    The loss is `-(G - V(s)) log π(a|s)` for the Monte Carlo return G. The baseline also stands in
+    for the rewards after a truncation.
+
+    Returns:
+        The learner.
     """
     rollout_length = defaults.episode_length(env, rollout_length)
     objective = objective or _actor_critic(reward_scale, 1.0, value_weight, entropy_weight)

@@ -6,12 +6,15 @@ from jaxrl import agents, objectives as obj
 from jaxrl.agents.choosing import default_agent
 from jaxrl.agents.dense import Activation, Widths
 from jaxrl.core import Agent, Env
+from jaxrl.core.docstrings import shares_arguments
 from jaxrl.core.settings import Count, Fraction, NonNegative, Positive, Scalar, Whole, checked
 from jaxrl.errors import UsageError
 from jaxrl.learners.recipes import defaults
+from jaxrl.learners.recipes.arguments import OFFLINE_SETTINGS
 from jaxrl.learners.rules.offline import Data, Offline, loaded
 
 
+@shares_arguments(OFFLINE_SETTINGS)
 @checked(agent=defaults.AGENT_SHORTHANDS, optimizer=defaults.OPTIMIZER_SHORTHANDS)
 def bc(
     env: Env,
@@ -32,9 +35,12 @@ def bc(
     anneal_steps: Count | None = None,
     optimizer: optax.GradientTransformation | None = None,
 ) -> Offline:
-    """Raise the likelihood of the recorded actions. docs/offline.md describes every setting.
+    """Behaviour cloning: minimise `-log π(a|s)` over the recorded actions.
 
     The actor is built as `ppo`'s is, so PPO can go on from its weights.
+
+    Returns:
+        The learner.
     """
     objective = objective or obj.chain(obj.imitation_loss())
     agent = agent or default_agent(env, hidden, activation)
@@ -54,6 +60,7 @@ def bc(
     )
 
 
+@shares_arguments(OFFLINE_SETTINGS)
 @checked(agent=defaults.AGENT_SHORTHANDS, optimizer=defaults.OPTIMIZER_SHORTHANDS)
 def dt(
     env: Env,
@@ -75,11 +82,19 @@ def dt(
     anneal_steps: Count | None = None,
     optimizer: optax.GradientTransformation | None = None,
 ) -> Offline:
-    """Clone each action given the return that followed it, and then act for `target_return`.
+    """Decision Transformer (Chen et al. 2021): clone each action given the return to go.
 
-    A step is one token: its observation, return to go and number. `previous_action` adds that too,
-    which tempts the network to copy it. The last of `hidden` is the transformer's width.
-    docs/offline.md describes every setting.
+    A step is one token, with its observation, its return to go and its number.
+
+    Args:
+        target_return: the return to aim for in acting; by default the best that training saw.
+        previous_action: show the network its previous action too. It may then copy that and ignore
+            the target.
+        sequence_length: the steps in a window, which is the transformer's context.
+        hidden: the widths of the layers before the transformer, and then the transformer's.
+
+    Returns:
+        The learner.
     """
     if agent is None:
         if not hidden:

@@ -28,6 +28,7 @@ def _distributional_dqn(
     objective: obj.Objective | None,
     **settings: Any,
 ) -> OffPolicy:
+    """`head` gives a distribution of returns, and `loss` trains it."""
     returns = obj.distributional_bootstrap(double=double), obj.distributional_returns(n_steps)
     usual = obj.chain(obj.scale_rewards(reward_scale), *returns, obj.td_priority("actor"), loss)
     body = agent or env.default_agent(hidden, activation) or agents.mlp(hidden, activation)
@@ -44,12 +45,16 @@ def c51(
     v_max: Scalar = 100.0,
     **settings: Any,
 ) -> OffPolicy:
-    """Categorical DQN (Bellemare et al. 2017, C51).
+    """Categorical DQN, C51 (Bellemare et al. 2017): a probability for each of fixed returns.
 
     Args:
-        atoms: how many evenly spaced returns get a probability.
-        v_min, v_max: their range, which should hold the discounted, scaled returns. The metric
-            `beyond_atoms` shows if it does not. The other settings are those of `dqn`.
+        atoms: the number of evenly spaced returns in the support.
+        v_min: the least of them. The range should hold the discounted, scaled returns, and the
+            metric `beyond_atoms` shows if it does not.
+        v_max: the greatest of them.
+
+    Returns:
+        The learner.
     """
     head = agents.categorical_q_head(env.action_space, v_min, v_max, atoms, dueling=dueling)
     return _distributional_dqn(env, head=head, loss=obj.categorical_loss("actor"), **settings)
@@ -62,8 +67,11 @@ def qrdqn(
     """DQN by quantile regression (Dabney et al. 2018, QR-DQN).
 
     Args:
-        quantiles: for each action.
-        huber: the error beyond which the loss is linear. The other settings are those of `dqn`.
+        quantiles: the number of evenly spaced quantiles for each action.
+        huber: κ, the error beyond which the quantile Huber loss is linear.
+
+    Returns:
+        The learner.
     """
     head = agents.quantile_head(env.action_space, quantiles, dueling=dueling)
     return _distributional_dqn(env, head=head, loss=obj.quantile_loss("actor", huber), **settings)
@@ -82,9 +90,13 @@ def iqn(
     """DQN with an implicit quantile network (Dabney et al. 2018, IQN).
 
     Args:
-        quantiles: how many each pass takes.
+        quantiles: the number of quantiles in each pass. The loss samples them at random, and acting
+            and targets take evenly spaced ones.
         head_hidden: the layers after a quantile's embedding has joined the features.
-        huber: the error beyond which the loss is linear. The other settings are those of `dqn`.
+        huber: κ, the error beyond which the quantile Huber loss is linear.
+
+    Returns:
+        The learner.
     """
     head = agents.implicit_quantile_head(env.action_space, quantiles, head_hidden, dueling=dueling)
     return _distributional_dqn(env, head=head, loss=obj.quantile_loss("actor", huber), **settings)

@@ -6,6 +6,7 @@ from jaxrl import objectives as obj
 from jaxrl.agents.choosing import default_agent
 from jaxrl.agents.dense import Activation, Widths
 from jaxrl.core import Agent, Env
+from jaxrl.core.docstrings import shares_arguments
 from jaxrl.core.settings import (
     Count,
     Fraction,
@@ -18,9 +19,11 @@ from jaxrl.core.settings import (
 )
 from jaxrl.learners.networks import Network
 from jaxrl.learners.recipes import defaults
+from jaxrl.learners.recipes.arguments import REPLAY_SETTINGS
 from jaxrl.learners.rules.off_policy import BufferSize, OffPolicy, UpdateRate, iteration_sizes
 
 
+@shares_arguments(REPLAY_SETTINGS)
 @checked(
     agent=defaults.AGENT_SHORTHANDS,
     optimizer=defaults.OPTIMIZER_SHORTHANDS,
@@ -60,9 +63,20 @@ def dqn(
     anneal_steps: Count | None = None,
     optimizer: optax.GradientTransformation | None = None,
 ) -> OffPolicy:
-    """Q-learning from replay for discrete actions, optionally double, duelling and prioritised.
+    """Deep Q-learning, DQN (Mnih et al. 2015), for discrete actions.
 
-    Its one network is the `actor`, which writes `q`. docs/learners.md describes every setting.
+    It fits Q(s, a) to `r + γ max Q̄(s′, ·)` on replayed transitions, where Q̄ is the target
+    network. Its one network is called `actor`, and writes `q`.
+
+    Args:
+        target_period: the updates between moves of the target network. With `tau=1` it is copied.
+        double: let the online network choose the next action (van Hasselt et al. 2016).
+
+    Returns:
+        The learner.
+
+    Examples:
+        >>> learner = jaxrl.dqn(jaxrl.make("CartPole-v1"), dueling=True, n_steps=3)
     """
     bootstrap = obj.greedy_bootstrap(double=double)
     agent = agent or default_agent(env, hidden, activation)

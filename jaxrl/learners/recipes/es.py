@@ -8,13 +8,16 @@ from jaxrl import objectives as obj
 from jaxrl.agents.choosing import default_agent, writes_action
 from jaxrl.agents.dense import Activation, Widths
 from jaxrl.core import Agent, Env
+from jaxrl.core.docstrings import shares_arguments
 from jaxrl.core.settings import Count, Fraction, NonNegative, Positive, Range, checked
 from jaxrl.errors import UsageError
 from jaxrl.learners.networks import Network
 from jaxrl.learners.recipes import defaults
+from jaxrl.learners.recipes.arguments import EPISODIC_SETTINGS
 from jaxrl.learners.rules.population import Population
 
 
+@shares_arguments(EPISODIC_SETTINGS)
 @checked(
     agent=defaults.AGENT_SHORTHANDS,
     optimizer=defaults.OPTIMIZER_SHORTHANDS,
@@ -40,11 +43,20 @@ def es(
     anneal_steps: Count | None = None,
     optimizer: optax.GradientTransformation | None = None,
 ) -> Population:
-    """Evolution strategies: follow the noisy copies of an agent that earn the highest returns.
+    """Evolution strategies (Salimans et al. 2017), for any action space.
 
-    `agent` is a network up to its head, or anything that writes `action` and has parameters, such
-    as a heuristic. As in `grpo`, `steps` counts `rollout_length` slots for each episode, and the
-    metric `live_steps` those that were used. docs/learners.md describes every setting.
+    It perturbs the parameters, and steps towards the copies whose returns rank highest. It needs no
+    gradient of the agent, so it also tunes a heuristic's weights or a controller's gains.
+
+    Args:
+        num_envs: the episodes in an iteration. Each copy plays the same `num_envs / population`.
+        population: the number of perturbed copies, in antithetic pairs.
+        sigma: the standard deviation of the perturbations.
+        agent: a network up to its head, or anything that writes `action` and has parameters.
+        weight_decay: the coefficient of an L2 penalty on the parameters.
+
+    Returns:
+        The learner.
     """
     rollout_length = defaults.episode_length(env, rollout_length)
     objective = objective or obj.chain(

@@ -8,6 +8,7 @@ from jaxrl import objectives as obj
 from jaxrl.agents.choosing import default_agent
 from jaxrl.agents.dense import Activation, Widths
 from jaxrl.core import Agent, Env
+from jaxrl.core.docstrings import shares_arguments
 from jaxrl.core.settings import (
     Count,
     Fraction,
@@ -18,9 +19,11 @@ from jaxrl.core.settings import (
     checked,
 )
 from jaxrl.learners.recipes import defaults
+from jaxrl.learners.recipes.arguments import EPISODIC_SETTINGS
 from jaxrl.learners.rules.on_policy import OnPolicy
 
 
+@shares_arguments(EPISODIC_SETTINGS)
 @checked(
     agent=defaults.AGENT_SHORTHANDS,
     optimizer=defaults.OPTIMIZER_SHORTHANDS,
@@ -51,11 +54,21 @@ def grpo(
     anneal_steps: Count | None = None,
     optimizer: optax.GradientTransformation | None = None,
 ) -> OnPolicy:
-    """Group relative policy optimisation: PPO's loss, with a group's mean return for a critic.
+    """Group relative policy optimisation, GRPO (Shao et al. 2024), for any action space.
 
-    Each iteration runs one episode in each of `num_envs` envs, for up to `rollout_length` steps
-    (by default the env's `max_steps`). `steps` counts all those slots, and the metric `live_steps`
-    counts the ones before each episode's end. docs/learners.md describes every setting.
+    It uses PPO's clipped loss without a critic: an episode's advantage is its return, standardised
+    within its group. Rewards beyond `rollout_length` count as 0, so where rewards are costs, keep
+    the metric `truncated` near 0. For language models, use `jaxrl.language.grpo`.
+
+    Args:
+        group_size: the episodes that share their randomness. `num_envs` counts them all.
+        kl_weight: the coefficient of a KL loss against the starting policy; None for none.
+
+    Returns:
+        The learner.
+
+    Examples:
+        >>> learner = jaxrl.grpo(jaxrl.make("CartPole-v1"), objective=obj.recipes.dapo())
     """
     rollout_length = defaults.episode_length(env, rollout_length)
     if objective is None:

@@ -6,14 +6,17 @@ from jaxrl import agents, objectives as obj
 from jaxrl.agents.choosing import default_agent
 from jaxrl.agents.dense import Activation, Widths
 from jaxrl.core import Agent, Env
+from jaxrl.core.docstrings import shares_arguments
 from jaxrl.core.settings import Count, Fraction, NonNegative, Positive, Whole, checked
 from jaxrl.core.spaces import Box, Discrete
 from jaxrl.errors import UsageError
 from jaxrl.learners.networks import Network
 from jaxrl.learners.recipes import defaults
+from jaxrl.learners.recipes.arguments import OFFLINE_SETTINGS
 from jaxrl.learners.rules.offline import Data, Offline, loaded
 
 
+@shares_arguments(OFFLINE_SETTINGS)
 @checked(
     agent=defaults.AGENT_SHORTHANDS,
     optimizer=defaults.OPTIMIZER_SHORTHANDS,
@@ -44,9 +47,20 @@ def iql(
     anneal_steps: Count | None = None,
     optimizer: optax.GradientTransformation | None = None,
 ) -> Offline:
-    """Value the recorded actions, and clone the better ones more. See docs/offline.md.
+    """Implicit Q-learning, IQL (Kostrikov et al. 2022), for `Discrete` and `Box` actions.
 
-    `agent` is the actor and the value network up to their heads, and `critic` each twin critic.
+    It fits V to an expectile of Q over the recorded actions, and clones each action with the weight
+    `exp(β (Q - V))`.
+
+    Args:
+        agent: the actor and the value network up to their heads.
+        expectile: τ. At 0.5, V is the mean over the data's actions, and towards 1 it nears their
+            best.
+        beta: β, the inverse temperature. Weights are at most 100, and 0 gives `bc`. It goes with
+            `reward_scale`.
+
+    Returns:
+        The learner.
     """
     space = env.action_space
     if not isinstance(space, Box | Discrete):

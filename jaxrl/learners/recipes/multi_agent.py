@@ -16,14 +16,17 @@ from jaxrl.learners.recipes.variants import variant_of
 def ippo(
     env: Env, *, share_weights: bool = True, agent_ids: bool = True, **settings: Any
 ) -> Learner:
-    """Independent PPO: each agent's actor and critic see only its own observation.
+    """Independent PPO (de Witt et al. 2020): each agent learns from its own observation.
 
-    The other settings are `ppo`'s.
+    `steps` and `num_envs` count joint steps and whole envs.
 
     Args:
         env: a multi-agent env.
-        share_weights: the agents of a group have the same networks.
+        share_weights: the agents of a group have the same networks (parameter sharing).
         agent_ids: each agent observes its number within its group.
+
+    Returns:
+        A learner whose policy acts for all the agents.
     """
     recipe = functools.partial(ppo, **settings)
     return independent(recipe, env, share_weights=share_weights, agent_ids=agent_ids)
@@ -43,8 +46,13 @@ def mappo(
     That is the env's `state` if it has one, and otherwise every agent's observation.
 
     Args:
-        env, share_weights, agent_ids: as for `ippo`.
+        env: a multi-agent env.
+        share_weights: the agents of a group have the same networks (parameter sharing).
+        agent_ids: each agent observes its number within its group.
         actor_keys: the entries of its observation that an actor reads; by default all its own.
+
+    Returns:
+        A learner whose policy acts for all the agents.
     """
 
     def recipe(seen: Any) -> Learner:

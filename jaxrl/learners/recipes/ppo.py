@@ -6,11 +6,14 @@ from jaxrl import objectives as obj
 from jaxrl.agents.choosing import default_agent
 from jaxrl.agents.dense import Activation, Widths
 from jaxrl.core import Agent, Env
+from jaxrl.core.docstrings import shares_arguments
 from jaxrl.core.settings import Count, Fraction, FractionThreshold, NonNegative, Positive, checked
 from jaxrl.learners.recipes import defaults
+from jaxrl.learners.recipes.arguments import SETTINGS
 from jaxrl.learners.rules.on_policy import OnPolicy
 
 
+@shares_arguments(SETTINGS)
 @checked(
     agent=defaults.AGENT_SHORTHANDS,
     optimizer=defaults.CRITIC_OPTIMIZER_SHORTHANDS,
@@ -47,10 +50,19 @@ def ppo(
     anneal_steps: Count | None = None,
     optimizer: optax.GradientTransformation | None = None,
 ) -> OnPolicy:
-    """Proximal policy optimisation, for discrete, multi-discrete and continuous actions.
+    """Proximal policy optimisation, PPO (Schulman et al. 2017), for any action space.
 
-    `agent` is the network up to its head. The critic is a second copy of it unless `critic` or
-    `shared_torso` is given. docs/learners.md describes every setting.
+    The policy loss is `-min(r A, clip(r, 1 - ε, 1 + ε) A)`, for the probability ratio r and the
+    generalised advantage estimate A.
+
+    Returns:
+        The learner, with the pure functions `init`, `step` and `train`.
+
+    Examples:
+        >>> learner = jaxrl.ppo(jaxrl.make("CartPole-v1"), steps=4096)
+        >>> state, metrics = jax.jit(learner.train)(jax.random.key(0))
+        >>> metrics["episode_return"].shape
+        (2,)
     """
     objective = objective or obj.chain(
         obj.scale_rewards(reward_scale),

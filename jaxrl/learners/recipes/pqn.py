@@ -6,6 +6,7 @@ from jaxrl import objectives as obj
 from jaxrl.agents.choosing import default_agent
 from jaxrl.agents.dense import Activation, Widths
 from jaxrl.core import Agent, Env
+from jaxrl.core.docstrings import shares_arguments
 from jaxrl.core.settings import (
     Count,
     Fraction,
@@ -17,9 +18,11 @@ from jaxrl.core.settings import (
 )
 from jaxrl.learners.networks import Network
 from jaxrl.learners.recipes import defaults
+from jaxrl.learners.recipes.arguments import SETTINGS
 from jaxrl.learners.rules.on_policy import OnPolicy
 
 
+@shares_arguments(SETTINGS)
 @checked(
     agent=(*defaults.AGENT_SHORTHANDS, "layer_norm"),
     optimizer=defaults.OPTIMIZER_SHORTHANDS,
@@ -51,10 +54,17 @@ def pqn(
     anneal_steps: Count | None = None,
     optimizer: optax.GradientTransformation | None = None,
 ) -> OnPolicy:
-    """Q(λ) on fresh steps from many envs, with no replay and no target network.
+    """Parallelised Q-learning, PQN (Gallici et al. 2025), for discrete actions.
 
-    Layer normalisation keeps it stable: an `agent` of your own should have it too.
-    docs/learners.md describes every setting.
+    It learns Q(λ) from fresh steps of many envs, with no replay buffer and no target network.
+
+    Args:
+        layer_norm: use layer normalisation in the default MLP. It keeps the learning stable, so an
+            `agent` of your own should have it too.
+        q_lambda: λ of the Q(λ) returns.
+
+    Returns:
+        The learner.
     """
     objective = objective or obj.chain(
         obj.scale_rewards(reward_scale),

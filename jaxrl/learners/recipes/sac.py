@@ -10,6 +10,7 @@ from jaxrl import agents, objectives as obj
 from jaxrl.agents.choosing import default_agent
 from jaxrl.agents.dense import Activation, Widths
 from jaxrl.core import Agent, Env, Named, PyTree, Variables
+from jaxrl.core.docstrings import shares_arguments
 from jaxrl.core.settings import (
     Count,
     Fraction,
@@ -24,6 +25,7 @@ from jaxrl.core.spaces import Box, Discrete
 from jaxrl.errors import UsageError
 from jaxrl.learners.networks import Network
 from jaxrl.learners.recipes import defaults
+from jaxrl.learners.recipes.arguments import REPLAY_SETTINGS
 from jaxrl.learners.rules.off_policy import BufferSize, OffPolicy, UpdateRate, iteration_sizes
 
 
@@ -41,6 +43,7 @@ class Temperature(Agent):
         return carry, {"temperature": self.initial * jnp.exp(variables.params["log_scale"])}
 
 
+@shares_arguments(REPLAY_SETTINGS)
 @checked(
     agent=defaults.AGENT_SHORTHANDS,
     optimizer=(*defaults.CRITIC_OPTIMIZER_SHORTHANDS, "adam_beta1"),
@@ -86,10 +89,23 @@ def sac(
     anneal_steps: Count | None = None,
     optimizer: optax.GradientTransformation | None = None,
 ) -> OffPolicy:
-    """Soft actor-critic with twin critics, for bounded continuous or for discrete actions.
+    """Soft actor-critic, SAC (Haarnoja et al. 2018), for `Discrete` or bounded `Box` actions.
 
-    `agent` is the actor up to its head, and `critic` the same for each critic. docs/learners.md
-    describes every setting.
+    The critics are fitted to `r + γ (min Q̄(s′, a′) - α log π(a′|s′))`, and the actor minimises
+    `α log π(a|s) - min Q(s, a)`. The discrete form is that of Christodoulou (2019).
+
+    Args:
+        temperature: the entropy coefficient α at the start.
+        learn_temperature: tune α to hold the entropy at `target_entropy`.
+        target_entropy: by default -1 per dimension for actions in [-1, 1], or half the entropy of a
+            uniform choice among the legal actions.
+        adam_beta1: Adam's momentum.
+
+    Returns:
+        The learner.
+
+    Examples:
+        >>> learner = jaxrl.sac(jaxrl.make("Pendulum-v1"), hidden=(256, 256))
     """
     space = env.action_space
     if not isinstance(space, Box | Discrete):

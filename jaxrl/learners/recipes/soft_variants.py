@@ -69,9 +69,15 @@ def crossq(
 ) -> OffPolicy:
     """SAC with batch renormalisation and no target networks (Bhatt et al. 2024, CrossQ).
 
+    An `agent` of your own is the whole actor, and a `critic` the whole critic, which must read
+    `action`. Both must bring their own normalisation, and neither may be recurrent.
+
     Args:
-        momentum, renormalize_after: those of `agents.batch_norm`, which comes before and after
-            each layer of the actor and the critics. The other settings are those of `sac`.
+        momentum: that of the batch normalisation before and after each layer.
+        renormalize_after: the updates after which batch renormalisation begins.
+
+    Returns:
+        The learner.
     """
     norm = agents.batch_norm(momentum, renormalize_after=renormalize_after)
     layers = agents.chain(norm, *(agents.chain(agents.mlp((n,), activation), norm) for n in hidden))
@@ -93,9 +99,13 @@ def droq(
 ) -> OffPolicy:
     """SAC with many critic updates a step, kept stable by dropout (Hiraoka et al. 2022, DroQ).
 
+    A `critic` of your own must read `action`, and bring its own dropout and normalisation.
+
     Args:
-        dropout: the rate in each layer of the critics, before its layer normalisation. The other
-            settings are those of `sac`.
+        dropout: the rate in each layer of the critics, before its layer normalisation.
+
+    Returns:
+        The learner.
     """
     after = agents.dropout(dropout, always=True), agents.layer_norm(activation)
     returns = obj.soft_bootstrap(), obj.n_step_returns(n_steps), obj.td_priority()
@@ -124,10 +134,14 @@ def tqc(
 ) -> OffPolicy:
     """SAC with truncated quantile critics (Kuznetsov et al. 2020, TQC).
 
+    A `critic` of your own must read `action`, and end in `agents.quantile_head`.
+
     Args:
-        quantiles: for each critic.
-        drop: the highest quantiles that the target leaves out, for each critic. The other
-            settings are those of `sac`.
+        quantiles: the number of quantiles in each critic.
+        drop: the highest quantiles that the target leaves out, for each critic.
+
+    Returns:
+        The learner.
     """
     layers = agents.mlp(hidden, activation)
     returns = obj.truncated_bootstrap(drop), obj.distributional_returns(n_steps), obj.td_priority()

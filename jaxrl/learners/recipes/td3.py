@@ -5,6 +5,7 @@ import optax
 from jaxrl import agents, objectives as obj
 from jaxrl.agents.dense import Activation, Widths
 from jaxrl.core import Agent, Env
+from jaxrl.core.docstrings import shares_arguments
 from jaxrl.core.settings import (
     Count,
     Fraction,
@@ -19,9 +20,11 @@ from jaxrl.core.spaces import Box
 from jaxrl.errors import UsageError
 from jaxrl.learners.networks import Network
 from jaxrl.learners.recipes import defaults
+from jaxrl.learners.recipes.arguments import REPLAY_SETTINGS
 from jaxrl.learners.rules.off_policy import BufferSize, OffPolicy, UpdateRate, iteration_sizes
 
 
+@shares_arguments(REPLAY_SETTINGS)
 @checked(
     agent=defaults.AGENT_SHORTHANDS,
     optimizer=defaults.CRITIC_OPTIMIZER_SHORTHANDS,
@@ -66,7 +69,20 @@ def td3(
     anneal_steps: Count | None = None,
     optimizer: optax.GradientTransformation | None = None,
 ) -> OffPolicy:
-    """Twin delayed DDPG, for bounded continuous actions. docs/learners.md has every setting."""
+    """Twin delayed DDPG, TD3 (Fujimoto et al. 2018), for bounded continuous actions.
+
+    The critics are fitted to `r + γ min Q̄(s′, μ̄(s′) + noise)`, and the actor maximises Q(s,
+    μ(s)).
+
+    Args:
+        actor_period: the critic updates for each update of the actor and of the target networks.
+        noise: the standard deviation of the exploration noise, in half ranges of the action.
+        target_noise: that of target policy smoothing, in the same units.
+        target_noise_clip: the most that this noise may be.
+
+    Returns:
+        The learner.
+    """
     space = env.action_space
     if not isinstance(space, Box):
         raise UsageError(f"td3 and ddpg need a Box action space, not {space}. Use dqn or ppo.")
@@ -111,7 +127,7 @@ def td3(
 ddpg = with_defaults(
     td3,
     "ddpg",
-    "Deep deterministic policy gradient: `td3` with one critic, no delay and no target noise.",
+    "DDPG (Lillicrap et al. 2016): `td3` with one critic, no delay and no target noise.",
     num_critics=1,
     actor_period=1,
     target_noise=0.0,

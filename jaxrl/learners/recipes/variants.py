@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
+from jaxrl.core.docstrings import shares_arguments
 from jaxrl.core.settings import checked, signature_of
 from jaxrl.errors import unknown_name
 
@@ -23,6 +24,16 @@ def variant_of(
         base: a recipe, such as `jaxrl.ppo`.
         without: settings of `base` that are not offered, as `algo` sets them itself.
         **defaults: other defaults for settings of `base`.
+
+    Returns:
+        A decorator. The function that it gives also has `base`'s descriptions of those settings.
+
+    Examples:
+        >>> @jaxrl.learners.variant_of(jaxrl.ppo, clip=0.1)
+        ... def curious_ppo(env, *, bonus=0.1, **settings):
+        ...     return jaxrl.ppo(env, **settings).with_parts(obj.rnd(env, bonus))
+        >>> curious_ppo(jaxrl.make("CartPole-v1"), num_envs=8).num_envs
+        8
     """
     inherited = dict(list(signature_of(base).parameters.items())[1:])
     for name in {*without, *defaults} - inherited.keys():
@@ -55,6 +66,6 @@ def variant_of(
         vars(call)["__signature__"] = inspect.Signature(
             parameters, return_annotation=signature.return_annotation
         )
-        return checked(**long_forms)(call)
+        return shares_arguments(base)(checked(**long_forms)(call))
 
     return decorate

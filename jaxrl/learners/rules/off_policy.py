@@ -13,6 +13,7 @@ from jax import Array
 from jaxrl.core import MetricSums, PyTree, Trajectory, loops, trees
 from jaxrl.core.devices import sharding, tuning
 from jaxrl.core.devices.packing import Packed
+from jaxrl.core.docstrings import shares_arguments
 from jaxrl.core.keys import derive, derive_several
 from jaxrl.core.settings import Range, Scalar, is_traced
 from jaxrl.core.stepping.simulator import is_external
@@ -47,18 +48,23 @@ class _Learned(NamedTuple):
     priorities: Priorities | None
 
 
+@shares_arguments(Learner)
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class OffPolicy(Learner):
-    """Learns from replay. A minibatch is `batch_size` sequences of consecutive steps.
+    """Learns from a replay buffer. A minibatch is `batch_size` sequences of consecutive steps.
 
-    A sequence has `burn_in` steps, which get no loss and warm up the recurrent state, then
-    `sequence_length` steps with a loss, then any that the transforms need to look ahead to. Unless
-    a network is recurrent, the defaults make that a single transition.
+    A sequence has `burn_in` steps, then `sequence_length` steps with a loss, then any that the
+    transforms need to look ahead to. Unless a network is recurrent, the defaults make that a single
+    transition.
 
     Attributes:
+        batch_size: the sequences in a minibatch.
         buffer_size: transitions kept, rounded up to whole iterations.
         warmup_steps: steps of uniformly random actions before the first update, rounded likewise.
         updates: optimiser steps per iteration.
+        burn_in: the steps that only warm up the recurrent state; by default 0, or 8 if there is
+            one.
+        sequence_length: the steps with a loss; by default 1, or 16 with a recurrent state.
         prioritized: draw by the `priority` that the objective writes, rather than uniformly.
     """
 

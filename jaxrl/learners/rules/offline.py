@@ -8,6 +8,7 @@ from jax import Array
 
 from jaxrl.core import Env, MetricSums, Trajectory
 from jaxrl.core.devices import sharding, tuning
+from jaxrl.core.docstrings import shares_arguments
 from jaxrl.core.settings import Scalar, require_divisible
 from jaxrl.data import Dataset, read
 from jaxrl.data.reading import Source
@@ -27,6 +28,7 @@ def loaded(data: Data, env: Env) -> Dataset | None:
     return read(data, max_steps=env.max_steps)
 
 
+@shares_arguments(Learner)
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class Offline(Learner):
     """Learns from stored episodes. The env gives only its spaces, and is never stepped.
@@ -36,8 +38,12 @@ class Offline(Learner):
     recurrent. The recurrent state starts afresh in each window.
 
     Attributes:
-        data: without it the learner has its `actor`, but cannot train.
+        data: the data set. Without it the learner has its `actor`, but cannot train.
+        batch_size: the windows in a minibatch.
         burn_in: steps that get no loss, unless the window begins its episode.
+        sequence_length: a window's steps with a loss; by default 1, or 16 with a recurrent state.
+        rollout_length: always 1.
+        steps: the optimiser steps to train for.
     """
 
     data: Dataset | None

@@ -8,6 +8,7 @@ from jax import Array
 
 from jaxrl.core import MetricSums, PyTree, Trajectory, loops
 from jaxrl.core.devices import sharding, tuning
+from jaxrl.core.docstrings import shares_arguments
 from jaxrl.core.keys import derive, derive_array, derive_several
 from jaxrl.core.settings import require_divisible
 from jaxrl.learners.collectors.groups import Groups
@@ -19,6 +20,7 @@ from jaxrl.learners.state import LearnerState, NetworkStates, initial_carries, i
 from jaxrl.objectives import Batch
 
 
+@shares_arguments(Learner)
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class OnPolicy(Learner):
     """Learns from each trajectory for `num_epochs`, then drops it.
@@ -27,6 +29,8 @@ class OnPolicy(Learner):
     then they are whole sequences, `[T, N]`.
 
     Attributes:
+        num_epochs: the passes over each trajectory.
+        num_minibatches: the minibatches in each pass.
         group_size: if given, each iteration resets the envs, in groups of this size that share
             their randomness, and runs one episode in each. Otherwise episodes run on.
     """

@@ -9,6 +9,7 @@ from jax import Array
 from jaxrl.agents.choosing import writes_action
 from jaxrl.core import Agent, MetricSums, Trajectory, trees
 from jaxrl.core.devices import tuning
+from jaxrl.core.docstrings import shares_arguments
 from jaxrl.core.settings import Scalar
 from jaxrl.core.stepping import curriculum
 from jaxrl.core.stepping.rollout import rollout_groups
@@ -19,12 +20,14 @@ from jaxrl.learners.state import LearnerState, NetworkStates
 from jaxrl.objectives import Batch
 
 
+@shares_arguments(Learner)
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class Population(Learner):
-    """Needs no gradient of the actor, which acts greedily and may write `action` itself.
+    """Evolution strategies, which need no gradient of the actor. It acts greedily.
 
-    A trajectory is `[episodes, population]`. Each entry is a whole episode of at most
-    `rollout_length` steps, with its return as `reward` and its flat parameters as `member`.
+    The actor may write `action` itself. A trajectory is `[episodes, population]`. Each entry is a
+    whole episode of at most `rollout_length` steps, with its return as `reward` and its flat
+    parameters as `member`.
 
     Attributes:
         population: members, in pairs with opposite noise. Each plays `num_envs / population`

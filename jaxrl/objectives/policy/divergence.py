@@ -16,7 +16,11 @@ from jaxrl.objectives.policy.losses import log_prob, log_ratio
 
 
 def rescore() -> Transform:
-    """Replace `log_prob` with the actor's own, where the sampler's arithmetic differs from it."""
+    """Recompute log π_old with the actor, where the sampler's arithmetic differs from it.
+
+    Returns:
+        A transform that rewrites `log_prob`.
+    """
 
     @transform
     def rescore(batch: Batch, nets: Networks, key: Array) -> Batch:
@@ -26,9 +30,12 @@ def rescore() -> Transform:
 
 
 def reference_policy() -> Transform:
-    """Keep the actor as it was at the start, and write its `reference_log_prob` of each action.
+    """Keep the actor as it was at the start, as the reference of a KL term.
 
-    A recurrent reference starts each batch from the acting policy's memory.
+    A recurrent reference starts each batch from the acting policy's recurrent state.
+
+    Returns:
+        A transform that writes `reference_log_prob`.
     """
 
     def init(nets: Networks) -> Variables:
@@ -45,7 +52,15 @@ def reference_policy() -> Transform:
 
 @checked()
 def kl_loss(weight: NonNegative = 0.001, estimator: maths.KLEstimator = "k3") -> Term:
-    """An estimate of the KL divergence from `reference_policy()`; see `maths.kl_estimate`."""
+    """An estimate of the KL divergence from the reference policy, as a loss.
+
+    Args:
+        weight: its coefficient.
+        estimator: as in `maths.kl_estimate`.
+
+    Returns:
+        A term that trains `actor`, and needs `reference_policy()`.
+    """
 
     @term("actor", weight=weight)
     def kl_loss(batch: Batch, nets: Networks, key: Array) -> Array:
@@ -64,10 +79,17 @@ def kl_penalty(
     target: Positive | None = None,
     horizon: Positive = 10_000.0,
 ) -> Transform:
-    """Take `weight` times the acting policy's KL from `reference_policy()` off each reward.
+    """Subtract the acting policy's KL divergence from the reference from each reward.
 
-    Logs `kl`, the mean over columns of their means, and `kl_weight`. With a `target` for that KL
-    the weight adapts, by at most 20% per `horizon` columns (Ziegler et al. 2019).
+    Args:
+        weight: the coefficient, or its first value if it adapts.
+        estimator: as in `maths.kl_estimate`.
+        target: adapt the coefficient to hold the KL here (Ziegler et al. 2019).
+        horizon: it then changes by at most 20% in this many sequences.
+
+    Returns:
+        A transform that needs `reference_policy()`. It logs `kl_weight`, and `kl`, which is the
+        mean over sequences of their means.
     """
 
     def apply(now: Array, batch: Batch, nets: Networks, key: Array) -> tuple[Array, Transformed]:
@@ -86,9 +108,13 @@ def kl_penalty(
 
 @checked()
 def teacher_policy(teacher: Policy) -> Transform:
-    """Write a teacher's `teacher_log_prob` of each action. Its variables join the learner's state.
+    """Score each action under a teacher, whose variables join the learner's state.
 
-    It must write the same kind of `dist` as the actor. One with memory needs whole episodes.
+    Args:
+        teacher: a policy with the actor's kind of `dist`. A recurrent one needs whole episodes.
+
+    Returns:
+        A transform that writes `teacher_log_prob`.
     """
 
     def apply(own: Variables, batch: Batch, nets: Networks, key: Array) -> tuple[Variables, Batch]:
@@ -112,9 +138,15 @@ def teacher_policy(teacher: Policy) -> Transform:
 def distillation(
     weight: NonNegative = 1.0, mixture: Fraction = 0.0, temperature: Positive = 1.0
 ) -> Transform:
-    """Write an `advantage` that leads to the teacher, whatever the rewards (Agarwal et al. 2024).
+    """On-policy distillation (Agarwal et al. 2024): follow the teacher, whatever the rewards.
 
-    `mixture` is that of `maths.distillation`; `temperature` divides both log-probabilities.
+    Args:
+        weight: a factor on the advantage.
+        mixture: 0 gives the reverse KL, 1 the forward KL, and others a Jensen-Shannon divergence.
+        temperature: it divides both log-probabilities.
+
+    Returns:
+        A transform that needs `teacher_policy`, and writes `advantage`.
     """
 
     @transform

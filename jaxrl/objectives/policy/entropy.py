@@ -19,7 +19,14 @@ _LEAST_SPREAD = 1e-12
 
 @checked()
 def entropy_bonus(weight: NonNegative = 0.01) -> Term:
-    """Reward the policy's entropy, and log it as `entropy`."""
+    """Reward the policy's entropy.
+
+    Args:
+        weight: the entropy coefficient.
+
+    Returns:
+        A term that trains `actor`, and logs `entropy`.
+    """
 
     @term("actor", weight=weight)
     def entropy_bonus(batch: Batch, nets: Networks, key: Array) -> tuple[Array, Figures]:
@@ -30,7 +37,12 @@ def entropy_bonus(weight: NonNegative = 0.01) -> Term:
 
 
 def policy_entropy() -> Transform:
-    """Write the actor's `entropy` and, for discrete actions, the mean of S as `expected_score`."""
+    """Compute the actor's entropy, for the entropy masks.
+
+    Returns:
+        A transform that writes `entropy` and, for discrete actions, `expected_score`, the mean of S
+        = π(a|s) (entropy + log π(a|s)).
+    """
 
     @transform
     def policy_entropy(batch: Batch, nets: Networks, key: Array) -> Batch:
@@ -58,7 +70,14 @@ def _without(batch: Batch, removed: Array) -> Transformed:
 
 @checked()
 def batch_entropy_mask(deviations: Threshold = 2.5) -> Transform:
-    """Mask negative advantages whose S is this many stds below the batch's mean (Clip-B)."""
+    """Clip-B: mask the negative advantages that lower the entropy most within the batch.
+
+    Args:
+        deviations: mask those whose S is this many standard deviations below the batch's mean.
+
+    Returns:
+        A transform that needs `policy_entropy()`, and narrows `mask`.
+    """
 
     @transform
     def batch_entropy_mask(batch: Batch, nets: Networks, key: Array) -> Transformed:
@@ -71,9 +90,14 @@ def batch_entropy_mask(deviations: Threshold = 2.5) -> Transform:
 
 @checked()
 def policy_entropy_mask(deviations: Threshold = 8.5, most: FractionThreshold = 1e-4) -> Transform:
-    """Mask negative advantages whose S is this many stds below its `expected_score` (Clip-V).
+    """Clip-V: mask the negative advantages that lower the entropy most for their state.
 
-    Only the furthest go: the share `most` of the samples, or one if that is more.
+    Args:
+        deviations: mask those whose S is this many standard deviations below `expected_score`.
+        most: mask only the furthest: this share of the samples, or one if that is more.
+
+    Returns:
+        A transform that needs `policy_entropy()`, and narrows `mask`.
     """
 
     @transform

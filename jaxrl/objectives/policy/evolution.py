@@ -14,9 +14,12 @@ from jaxrl.objectives.parts import Term, Transform, term, transform
 
 
 def centered_ranks() -> Transform:
-    """Write `advantage`: each member's rank by mean reward, from -0.5 to 0.5.
+    """Rank a population's members by mean reward (fitness shaping, Salimans et al. 2017).
 
-    Equal members share a rank, and one whose reward is NaN comes last (Salimans et al. 2017).
+    Equal members share a rank, and one whose reward is NaN comes last.
+
+    Returns:
+        A transform that writes `advantage`, from -0.5 to 0.5.
     """
 
     @transform
@@ -31,7 +34,11 @@ def centered_ranks() -> Transform:
 
 
 def search_gradient() -> Term:
-    """`-A log N(member; θ, σ²)` less a constant, whose gradient is `-A ε / σ` for noise ε."""
+    """`-A log N(member; θ, σ²)` up to a constant, whose gradient is `-A ε / σ` for the noise ε.
+
+    Returns:
+        A term that trains `actor` in a `Population`, and needs `advantage`.
+    """
 
     @term("actor")
     def search_gradient(batch: Batch, nets: Networks, key: Array) -> Array:
@@ -43,7 +50,15 @@ def search_gradient() -> Term:
 
 @checked()
 def weight_penalty(weight: NonNegative, network: str = "actor") -> Term:
-    """`weight × ½ Σ θ²` over a network's parameters."""
+    """The L2 penalty `½ Σ θ²`.
+
+    Args:
+        weight: its coefficient.
+        network: the network whose parameters count.
+
+    Returns:
+        A term that trains that network.
+    """
 
     @term(network, weight=weight)
     def weight_penalty(batch: Batch, nets: Networks, key: Array) -> Array:

@@ -21,19 +21,42 @@ from jaxrl.objectives.policy.losses import Factor, Per
 
 @checked()
 def importance(low: Fraction = 1.0, high: NonNegative = math.inf, per: Per = "step") -> Factor:
-    """r, clipped to `[1 - low, 1 + high]`. Clipped samples still learn (MiniMax 2025, CISPO)."""
+    """The clipped importance weight r. Clipped samples still learn (MiniMax 2025, CISPO).
+
+    Args:
+        low: r is at least `1 - low`.
+        high: r is at most `1 + high`.
+        per: use each step's ratio, or its sequence's geometric mean.
+
+    Returns:
+        A factor for `policy_gradient`.
+    """
     return Factor(lambda ratio, advantage: jnp.clip(ratio, 1 - low, 1 + high), per)
 
 
 @checked()
 def tapered_importance(threshold: Scalar = 0.0) -> Factor:
-    """`min(r, 1)` where A is at most `threshold`, else 1 (Le Roux et al. 2025, TOPR)."""
+    """The weight `min(r, 1)` for failures, and 1 for the rest (Le Roux et al. 2025, TOPR).
+
+    Args:
+        threshold: a sample whose advantage is at most this is a failure.
+
+    Returns:
+        A factor for `policy_gradient`.
+    """
     return Factor(lambda ratio, gain: jnp.where(gain <= threshold, jnp.minimum(ratio, 1), 1))
 
 
 @checked()
 def exp_advantage(temperature: Positive = 1.0) -> Factor:
-    """`exp(A / temperature)`, with the exponent held within ±20."""
+    """`exp(A / temperature)`, with the exponent held within ±20.
+
+    Args:
+        temperature: lower values favour the best samples more.
+
+    Returns:
+        A factor for `policy_gradient`.
+    """
     return Factor(lambda ratio, advantage: maths.ratio(advantage / temperature))
 
 
@@ -44,9 +67,16 @@ def trust_region(
     sides: Literal["one", "both"] = "one",
     per: Per = "step",
 ) -> Factor:
-    """1 while r is in `[1 - low, 1 + high]`, and 0 outside.
+    """1 while the probability ratio r is near 1, and 0 outside that region.
 
-    With one side, it stays 1 outside too where the gradient leads back in, as in PPO.
+    Args:
+        low: the region begins at `1 - low`.
+        high: it ends at `1 + high`.
+        sides: with `one`, the factor stays 1 outside where the gradient leads back in, as in PPO.
+        per: use each step's ratio, or its sequence's geometric mean.
+
+    Returns:
+        A factor for `policy_gradient`.
     """
 
     def inside(ratio: Array, advantage: Array) -> Array:
@@ -64,7 +94,17 @@ def trust_ring(
     outer_low: FractionThreshold = 0.6,
     outer_high: Threshold = 2.0,
 ) -> Factor:
-    """A two-sided `trust_region`, and 1 again past outer bounds if the gradient leads back in."""
+    """A two-sided `trust_region`, and 1 again past outer bounds if the gradient leads back in.
+
+    Args:
+        low: the region begins at `1 - low`.
+        high: it ends at `1 + high`.
+        outer_low: the lower outer bound is `1 - outer_low`.
+        outer_high: the upper one is `1 + outer_high`.
+
+    Returns:
+        A factor for `policy_gradient`.
+    """
     region = trust_region(low, high, "both")
 
     def inside(ratio: Array, advantage: Array) -> Array:

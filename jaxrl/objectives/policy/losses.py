@@ -62,14 +62,18 @@ def clipped_surrogate(
     dual_clip: DualClip | None = None,
     per: Per | None = "step",
 ) -> Term:
-    """PPO's policy loss, with the ratio clipped to `[1 - low, 1 + high]`; `high` defaults to `low`.
-
-    Logs `clip_fraction`, the share of samples whose gradient the clip removes.
+    """PPO's policy loss, `-min(r A, clip(r, 1 - low, 1 + high) A)` (Schulman et al. 2017).
 
     Args:
+        low: the clip range below 1.
+        high: the clip range above 1; by default `low`.
         dual_clip: cap the loss of a negative advantage A at `-A × dual_clip` (Ye et al. 2020).
-        per: whose ratio counts: each step's, or its column's geometric mean (Zheng et al. 2025,
-            GSPO). With None the ratio is taken to be 1, which is the plain policy gradient.
+        per: use each step's ratio, or its sequence's geometric mean (Zheng et al. 2025, GSPO). With
+            None the ratio is taken to be 1, which is the plain policy gradient.
+
+    Returns:
+        A term that trains `actor`, and needs `advantage`. It logs `clip_fraction`, the share of
+        samples whose gradient the clip removes.
     """
     upper = low if high is None else high
 
@@ -91,9 +95,16 @@ def clipped_surrogate(
 
 @checked()
 def gated_surrogate(positive: Positive = 1.0, negative: Positive = 1.05) -> Term:
-    """`-A (4/τ) sigmoid(τ (r - 1))`: a smooth clip, with a τ for each sign of A (Gao et al. 2025).
+    """SAPO's smooth clip, `-A (4/τ) sigmoid(τ (r - 1))` (Gao et al. 2025).
 
     The gradient is the policy gradient at r = 1, and fades on both sides.
+
+    Args:
+        positive: τ where the advantage is positive.
+        negative: τ elsewhere.
+
+    Returns:
+        A term that trains `actor`, and needs `advantage`.
     """
 
     @term("actor")
@@ -111,7 +122,7 @@ class Factor:
 
     Attributes:
         of: `(ratio, advantage) -> factor`, all `[T, B]`.
-        per: whose ratio it reads: each step's, or its column's geometric mean.
+        per: use each step's ratio, or its sequence's geometric mean.
     """
 
     of: Callable[[Array, Array], Array]
@@ -122,9 +133,16 @@ class Factor:
 def policy_gradient(
     factors: tuple[Factor, ...] = (), weight: NonNegative = 1.0, *, relative: bool = False
 ) -> Term:
-    """`-A log π`, times each of the factors. Logs `clip_fraction`, the share that they zero.
+    """The policy-gradient loss, `-A log π(a|s)`.
 
-    `relative` takes the log-ratio for `log π`, which changes the logged loss but not the gradient.
+    Args:
+        factors: each multiplies every sample's gradient.
+        weight: the loss's coefficient.
+        relative: use log π - log π_old, which changes the logged loss but not the gradient.
+
+    Returns:
+        A term that trains `actor`, and needs `advantage`. With factors it logs `clip_fraction`, the
+        share that they zero.
     """
 
     @term("actor", weight=weight, reads_columns=int(any(f.per == "sequence" for f in factors)))
@@ -141,9 +159,14 @@ def policy_gradient(
 
 @checked()
 def skip_stale_negatives(loss: Term, limit: Threshold = 0.1) -> Term:
-    """`loss`, but 0 for negative advantages in a column that the policy has left far behind.
+    """Off-policy sequence masking (DeepSeek-AI 2025, DeepSeek-V3.2).
 
-    That is one whose mean log-ratio is below `-limit` (DeepSeek-AI 2025, DeepSeek-V3.2).
+    Args:
+        loss: a policy loss.
+        limit: a sequence is stale if its mean of log π - log π_old is below `-limit`.
+
+    Returns:
+        The same term, but 0 for the negative advantages of stale sequences.
     """
 
     def skipping(batch: Batch, nets: Networks, key: Array) -> tuple[Array, Figures]:
@@ -157,7 +180,14 @@ def skip_stale_negatives(loss: Term, limit: Threshold = 0.1) -> Term:
 
 @checked()
 def proximal_loss(weight: NonNegative) -> Term:
-    """The squared log-ratio, which holds the policy near the one that acted."""
+    """`(log π - log π_old)²`, which holds the policy near the one that acted.
+
+    Args:
+        weight: its coefficient.
+
+    Returns:
+        A term that trains `actor`.
+    """
 
     @term("actor", weight=weight)
     def proximal_loss(batch: Batch, nets: Networks, key: Array) -> Array:
@@ -168,7 +198,15 @@ def proximal_loss(weight: NonNegative) -> Term:
 
 @checked()
 def value_loss(weight: NonNegative = 0.5, clip: Positive | None = None) -> Term:
-    """`½ (V - returns)²` for the critic; `clip` is that of `maths.value_loss`."""
+    """The critic's squared error, `½ (V - returns)²`.
+
+    Args:
+        weight: its coefficient.
+        clip: PPO's value clipping, as in `maths.value_loss`.
+
+    Returns:
+        A term that trains `critic`, and needs `returns`.
+    """
 
     @term("critic", weight=weight)
     def value_loss(batch: Batch, nets: Networks, key: Array) -> Array:

@@ -22,7 +22,10 @@ def smoothness(weight: NonNegative = 0.1) -> Term:
     logged as `action_change`.
 
     Args:
-        weight: per unit of the action.
+        weight: the coefficient, per unit of the action.
+
+    Returns:
+        A term that trains `actor`.
     """
 
     @term("actor", weight=weight)

@@ -37,12 +37,16 @@ def imitation_loss(
     emphasis: Emphasis | None = None,
     cutoff: FractionThreshold | None = None,
 ) -> Term:
-    """`-log p` of each recorded action.
+    """The negative log-likelihood `-log p` of each recorded action (behaviour cloning).
 
     Args:
+        weight: its coefficient.
         emphasis: weigh each sample by p if `likely`, or by `p (1 - p)` if `uncertain` (Zhang et al.
             2025, CHORD). The weights take no gradient, and need discrete actions.
         cutoff: stop raising an action's probability here.
+
+    Returns:
+        A term that trains `actor`.
     """
 
     @term("actor", weight=weight)
@@ -62,10 +66,18 @@ def imitation_loss(
 
 @checked()
 def preference_loss(beta: Positive = 0.1, label_smoothing: Fraction = 0.0) -> Term:
-    """Direct preference optimisation (Rafailov et al. 2023). Columns alternate chosen, rejected.
+    """Direct preference optimisation, DPO (Rafailov et al. 2023).
 
-    A column's reward is β times its summed log-ratio to `reference_policy()`, and a pair's loss is
-    `-log sigmoid(chosen - rejected)`. Logs `chosen_reward`, `rejected_reward` and `pair_accuracy`.
+    Sequences alternate between chosen and rejected. A sequence's reward is β Σ (log π - log π_ref),
+    and a pair's loss is `-log sigmoid(chosen - rejected)`.
+
+    Args:
+        beta: β.
+        label_smoothing: the probability that a pair's order is wrong.
+
+    Returns:
+        A term that trains `actor`, and needs `reference_policy()`. It logs `chosen_reward`,
+        `rejected_reward` and `pair_accuracy`.
     """
 
     @term("actor", aggregation=sequence_mean, reads_columns=2)
@@ -87,10 +99,17 @@ def preference_loss(beta: Positive = 0.1, label_smoothing: Fraction = 0.0) -> Te
 
 @checked()
 def expert_episodes(episodes: Trajectory, share: Share = 0.5) -> Transform:
-    """Replace this share of the columns, the last ones, with episodes drawn from `jaxrl.record`'s.
+    """Replace the batch's last sequences with an expert's demonstrations.
 
-    They are marked `expert` and not `keep`, so only terms that are `among=("expert",)` see them.
     The episodes join the learner's state, and are cut or padded to the batch's length.
+
+    Args:
+        episodes: as `jaxrl.record` gives them.
+        share: the share of the sequences to replace.
+
+    Returns:
+        A transform that marks them `expert` and not `keep`, so that only terms with
+        `among=("expert",)` see them.
     """
 
     def apply(data: Batch, batch: Batch, nets: Networks, key: Array) -> tuple[Batch, Batch]:
@@ -125,9 +144,16 @@ def _with_rows(x: Array, rows: int) -> Array:
 
 
 def schedule(name: str, value_at: Callable[[Array], Scalar]) -> Transform:
-    """Write and log a scalar that depends on the number of batches so far, as an optax schedule.
+    """Make a scalar follow a schedule.
 
-    A term follows it with `.replace(weight=lambda batch: batch[name])`.
+    A term uses it with `.replace(weight=lambda batch: batch[name])`.
+
+    Args:
+        name: the scalar's name in the batch and in the logs.
+        value_at: a function of the number of batches so far, such as an optax schedule.
+
+    Returns:
+        A transform that writes that scalar.
     """
 
     def apply(count: Array, batch: Batch, nets: Networks, key: Array) -> tuple[Array, Transformed]:

@@ -1,9 +1,6 @@
 """Named objectives, for `jaxrl.grpo(env, objective=recipes.dapo())` or `objective=dapo`.
 
-Each is a short chain of parts: copy one to change more than its arguments. Shared arguments:
-    kl_weight: of `kl_loss` against the starting policy. None keeps no such policy.
-    entropy_weight: of `entropy_bonus`.
-    low, high: the ratio is clipped to `[1 - low, 1 + high]`.
+Each is a short chain of parts: copy one to change more than its arguments.
 """
 
 from jaxrl.objectives.recipes.surrogates import (

@@ -3,11 +3,14 @@
 from typing import Literal
 
 from jaxrl import objectives as obj
+from jaxrl.core.docstrings import shares_arguments
 from jaxrl.core.settings import Count, Fraction, NonNegative, Positive, checked
 from jaxrl.objectives.objective import Objective
+from jaxrl.objectives.recipes.arguments import SETTINGS
 from jaxrl.objectives.recipes.shared import USUAL_KL, KLWeight, clipped, regularized
 
 
+@shares_arguments(SETTINGS)
 @checked()
 def grpo(
     *,
@@ -16,11 +19,16 @@ def grpo(
     kl_weight: KLWeight = USUAL_KL,
     entropy_weight: NonNegative = 0.0,
 ) -> Objective:
-    """Returns standardised within each group (Shao et al. 2024)."""
+    """GRPO: returns standardised within each group, and a clipped loss (Shao et al. 2024).
+
+    Returns:
+        The objective.
+    """
     core = obj.chain(obj.group_relative(), clipped(low, high))
     return regularized(core, kl_weight, entropy_weight)
 
 
+@shares_arguments(SETTINGS)
 @checked()
 def dr_grpo(
     *,
@@ -30,12 +38,20 @@ def dr_grpo(
     kl_weight: KLWeight = None,
     entropy_weight: NonNegative = 0.0,
 ) -> Objective:
-    """GRPO that divides neither by the std nor by an episode's length (Liu et al. 2025)."""
+    """Dr. GRPO: no division by the group's std or by an episode's length (Liu et al. 2025).
+
+    Args:
+        length: the constant that divides each episode's loss; by default `rollout_length`.
+
+    Returns:
+        The objective.
+    """
     loss = obj.clipped_surrogate(low, high).replace(aggregation=obj.slot_mean(length))
     core = obj.chain(obj.group_relative(scale=None), loss)
     return regularized(core, kl_weight, entropy_weight)
 
 
+@shares_arguments(SETTINGS)
 @checked()
 def dapo(
     *,
@@ -49,9 +65,17 @@ def dapo(
     kl_weight: KLWeight = None,
     entropy_weight: NonNegative = 0.0,
 ) -> Objective:
-    """A wider upper clip, on groups of mixed success that end in time (Yu et al. 2025).
+    """DAPO: a higher upper clip, dynamic sampling and a length penalty (Yu et al. 2025).
 
-    `mask_cut` masks the episodes that `rollout_length` cuts, unless it cuts their whole group.
+    Args:
+        rounds: collect up to this many times to fill the batch with groups of mixed success.
+        length_weight: the penalty at the length limit.
+        length_limit: that limit, in actions; by default `rollout_length`.
+        length_zone: the actions before it over which the penalty grows; by default a fifth.
+        mask_cut: mask the episodes that `rollout_length` cuts, unless it cuts their whole group.
+
+    Returns:
+        The objective.
     """
     core = obj.chain(
         obj.dynamic_sampling(rounds),
@@ -63,6 +87,7 @@ def dapo(
     return regularized(core, kl_weight, entropy_weight)
 
 
+@shares_arguments(SETTINGS)
 @checked()
 def gspo(
     *,
@@ -71,12 +96,17 @@ def gspo(
     kl_weight: KLWeight = USUAL_KL,
     entropy_weight: NonNegative = 0.0,
 ) -> Objective:
-    """GRPO with one ratio for each whole episode (Zheng et al. 2025)."""
+    """GSPO: GRPO with one importance ratio for each whole sequence (Zheng et al. 2025).
+
+    Returns:
+        The objective.
+    """
     loss = obj.clipped_surrogate(low, high, per="sequence").replace(aggregation=obj.sequence_mean)
     core = obj.chain(obj.group_relative(), loss)
     return regularized(core, kl_weight, entropy_weight)
 
 
+@shares_arguments(SETTINGS)
 @checked()
 def sapo(
     *,
@@ -85,11 +115,20 @@ def sapo(
     kl_weight: KLWeight = USUAL_KL,
     entropy_weight: NonNegative = 0.0,
 ) -> Objective:
-    """GRPO with a smooth gate for a clip (Gao et al. 2025)."""
+    """SAPO: GRPO with a smooth gate in place of the clip (Gao et al. 2025).
+
+    Args:
+        positive: the gate's τ where the advantage is positive.
+        negative: its τ elsewhere.
+
+    Returns:
+        The objective.
+    """
     core = obj.chain(obj.group_relative(), obj.gated_surrogate(positive, negative))
     return regularized(core, kl_weight, entropy_weight)
 
 
+@shares_arguments(SETTINGS)
 @checked()
 def rloo(
     *,
@@ -98,11 +137,16 @@ def rloo(
     kl_weight: KLWeight = USUAL_KL,
     entropy_weight: NonNegative = 0.0,
 ) -> Objective:
-    """The baseline is the mean of the group's other episodes (Ahmadian et al. 2024)."""
+    """RLOO: the baseline is the mean of the group's other episodes (Ahmadian et al. 2024).
+
+    Returns:
+        The objective.
+    """
     core = obj.chain(obj.leave_one_out(), clipped(low, high))
     return regularized(core, kl_weight, entropy_weight)
 
 
+@shares_arguments(SETTINGS)
 @checked()
 def remax(
     *,
@@ -111,11 +155,16 @@ def remax(
     kl_weight: KLWeight = USUAL_KL,
     entropy_weight: NonNegative = 0.0,
 ) -> Objective:
-    """The baseline is the greedy policy's return (Li et al. 2024)."""
+    """ReMax: the baseline is the greedy policy's return (Li et al. 2024).
+
+    Returns:
+        The objective.
+    """
     core = obj.chain(obj.returns(), obj.greedy_baseline(), clipped(low, high))
     return regularized(core, kl_weight, entropy_weight)
 
 
+@shares_arguments(SETTINGS)
 @checked()
 def reinforce_plus_plus(
     *,
@@ -124,11 +173,16 @@ def reinforce_plus_plus(
     kl_weight: KLWeight = USUAL_KL,
     entropy_weight: NonNegative = 0.0,
 ) -> Objective:
-    """Rewards to go, standardised over the whole batch (Hu 2025)."""
+    """REINFORCE++: rewards to go, standardised over the whole batch (Hu 2025).
+
+    Returns:
+        The objective.
+    """
     core = obj.chain(obj.returns(), obj.normalize_advantages(), clipped(low, high))
     return regularized(core, kl_weight, entropy_weight)
 
 
+@shares_arguments(SETTINGS)
 @checked()
 def ppo(
     *,
@@ -139,7 +193,15 @@ def ppo(
     kl_weight: KLWeight = USUAL_KL,
     entropy_weight: NonNegative = 0.0,
 ) -> Objective:
-    """PPO with a critic, in the form that is usual for language models."""
+    """PPO (Schulman et al. 2017) in the form that is usual for language models.
+
+    Args:
+        lam: λ of generalised advantage estimation.
+        value_clip: the range of the value clipping, or None for none.
+
+    Returns:
+        The objective, which also trains a `critic`.
+    """
     core = obj.chain(
         obj.gae(lam),
         obj.normalize_advantages(),
@@ -149,6 +211,7 @@ def ppo(
     return regularized(core, kl_weight, entropy_weight)
 
 
+@shares_arguments(SETTINGS)
 @checked()
 def clip_b(
     *,
@@ -158,12 +221,20 @@ def clip_b(
     kl_weight: KLWeight = USUAL_KL,
     entropy_weight: NonNegative = 0.0,
 ) -> Objective:
-    """GRPO without the samples that lower the entropy most, by the batch's standard."""
+    """Clip-B: GRPO without the samples that lower the entropy most within the batch.
+
+    Args:
+        deviations: as in `batch_entropy_mask`.
+
+    Returns:
+        The objective.
+    """
     masks = obj.policy_entropy(), obj.batch_entropy_mask(deviations)
     core = obj.chain(obj.group_relative(), *masks, clipped(low, high))
     return regularized(core, kl_weight, entropy_weight)
 
 
+@shares_arguments(SETTINGS)
 @checked()
 def clip_v(
     *,
@@ -174,12 +245,21 @@ def clip_v(
     kl_weight: KLWeight = USUAL_KL,
     entropy_weight: NonNegative = 0.0,
 ) -> Objective:
-    """GRPO without the samples that lower the entropy most, by the policy's own standard."""
+    """Clip-V: GRPO without the samples that lower the entropy most for their state.
+
+    Args:
+        deviations: as in `policy_entropy_mask`.
+        most: as in `policy_entropy_mask`.
+
+    Returns:
+        The objective.
+    """
     masks = obj.policy_entropy(), obj.policy_entropy_mask(deviations, most)
     core = obj.chain(obj.group_relative(), *masks, clipped(low, high))
     return regularized(core, kl_weight, entropy_weight)
 
 
+@shares_arguments(SETTINGS)
 @checked()
 def multi_step_grpo(
     *,
@@ -189,12 +269,20 @@ def multi_step_grpo(
     kl_weight: KLWeight = USUAL_KL,
     entropy_weight: NonNegative = 0.0,
 ) -> Objective:
-    """GRPO on each episode's last reward alone; `per_step` shares it out among the steps."""
+    """GRPO on each episode's last reward alone.
+
+    Args:
+        per_step: divide the advantage by the episode's number of steps.
+
+    Returns:
+        The objective.
+    """
     sharing = [obj.divide_by_length()] if per_step else []
     core = obj.chain(obj.last_reward(), obj.group_relative(), *sharing, clipped(low, high))
     return regularized(core, kl_weight, entropy_weight)
 
 
+@shares_arguments(SETTINGS)
 @checked()
 def gigpo(
     *,
@@ -205,6 +293,14 @@ def gigpo(
     kl_weight: KLWeight = USUAL_KL,
     entropy_weight: NonNegative = 0.0,
 ) -> Objective:
-    """Also compares the steps that were taken in the same state (Feng et al. 2025)."""
+    """GiGPO: GRPO that also compares the steps taken in the same state (Feng et al. 2025).
+
+    Args:
+        step_weight: the coefficient of a step's advantage beside its episode's.
+        scale: `"group"` divides both by their group's standard deviation.
+
+    Returns:
+        The objective.
+    """
     core = obj.chain(obj.group_in_group(step_weight, scale=scale), clipped(low, high))
     return regularized(core, kl_weight, entropy_weight)

@@ -14,7 +14,14 @@ from jaxrl.objectives.parts import Transform, transform
 
 @checked()
 def gae(lam: Fraction = 0.95) -> Transform:
-    """Write the critic's `value`, the generalised `advantage`, and their sum as `returns`."""
+    """Generalised advantage estimation, GAE (Schulman et al. 2016).
+
+    Args:
+        lam: λ, from 0 for the TD error to 1 for the Monte Carlo return.
+
+    Returns:
+        A transform that writes the critic's `value`, `advantage`, and their sum as `returns`.
+    """
 
     @transform
     def gae(batch: Batch, nets: Networks, key: Array) -> Batch:
@@ -37,9 +44,12 @@ def gae(lam: Fraction = 0.95) -> Transform:
 
 
 def returns() -> Transform:
-    """Write the discounted rewards to go as `returns` and as `advantage`.
+    """Monte Carlo returns: the discounted rewards to go.
 
-    No critic is used, so rewards past a truncation or the batch's last row count as 0.
+    No critic is used, so rewards past a truncation or the batch's last step count as 0.
+
+    Returns:
+        A transform that writes them as `returns` and as `advantage`.
     """
 
     @transform
@@ -51,10 +61,13 @@ def returns() -> Transform:
 
 
 def greedy_baseline() -> Transform:
-    """Subtract from `advantage` what the greedy policy earns from the same start (Li et al. 2024).
+    """A - R_greedy: subtract the greedy policy's return (Li et al. 2024, ReMax).
 
-    That episode is played besides the run's `steps`, once per group. Of the transforms of rewards
-    only `scale_rewards` reaches it.
+    That episode has the same start, and is played once per group besides the run's `steps`. Of the
+    transforms of rewards, only `scale_rewards` reaches it.
+
+    Returns:
+        A transform that rewrites `advantage`, and needs whole episodes.
     """
 
     @transform
@@ -65,7 +78,11 @@ def greedy_baseline() -> Transform:
 
 
 def normalize_advantages() -> Transform:
-    """Standardise `advantage` over the samples of the whole batch that count."""
+    """Standardise the advantages over the samples of the whole batch that count.
+
+    Returns:
+        A transform that rewrites `advantage`.
+    """
 
     @transform
     def normalize_advantages(batch: Batch, nets: Networks, key: Array) -> Batch:

@@ -39,20 +39,25 @@ def rnd(
     learning_rate: NonNegative = 3e-3,
     updates: Count = 1,
 ) -> Transform:
-    """Add a bonus to the reward for reaching a novel observation. Put it first in any objective.
+    """Random network distillation (Burda et al. 2019): a bonus for novel observations.
 
     A predictor learns to imitate a fixed random network. The bonus is `weight` times its squared
     error on `next_obs`, over that error's running root mean square. With replay, it is computed
-    anew for each draw. Logs `rnd/bonus` and `rnd/error`.
+    anew for each minibatch. Put it first in any objective.
 
     Args:
         env: gives the observation space.
         weight: the size of a usual bonus, in the units of the reward.
-        hidden, agent: the layers of both networks, or an agent without memory in their place.
+        hidden: the layers of both networks.
+        agent: a feed-forward agent in their place.
         outputs: the width of what is predicted.
         normalize_obs: standardise the observations by their running moments, and clip them at ±5.
-        learning_rate, updates: the predictor takes this many steps of Adam on each batch. An
-            on-policy learner has few batches, and may need several.
+        learning_rate: the predictor's learning rate, for Adam.
+        updates: its steps on each batch. An on-policy learner has few batches, and may need
+            several.
+
+    Returns:
+        A transform that adds to `reward`, and logs `rnd/bonus` and `rnd/error`.
     """
     see = agents.chain(
         agents.encode(env.observation_space), *[agents.normalizer(5)] * normalize_obs

@@ -23,7 +23,14 @@ from jaxrl.objectives.parts import Transform, transform
 
 @checked()
 def filter_reward(threshold: SignedThreshold = 0.0) -> Transform:
-    """Keep the episodes whose discounted return is at least `threshold`."""
+    """Keep only the episodes with a high return.
+
+    Args:
+        threshold: the least discounted return that is kept.
+
+    Returns:
+        A filter of whole episodes.
+    """
 
     @transform
     def filter_reward(batch: Batch, nets: Networks, key: Array) -> Batch:
@@ -33,7 +40,11 @@ def filter_reward(threshold: SignedThreshold = 0.0) -> Transform:
 
 
 def filter_invalid() -> Transform:
-    """Drop the episodes with a reward that is NaN or infinite, and clear their rewards."""
+    """Drop the episodes with a reward that is NaN or infinite, and clear their rewards.
+
+    Returns:
+        A filter of whole episodes.
+    """
 
     @transform
     def filter_invalid(batch: Batch, nets: Networks, key: Array) -> Batch:
@@ -46,7 +57,15 @@ def filter_invalid() -> Transform:
 
 @checked()
 def filter_spread(threshold: Threshold = 0.0, ddof: Whole = 0) -> Transform:
-    """Keep the groups whose returns have a std above `threshold`; it divides by `n - ddof`."""
+    """Keep only the groups whose returns differ.
+
+    Args:
+        threshold: their standard deviation must be above this.
+        ddof: the variance divides by `n - ddof`.
+
+    Returns:
+        A filter of groups of episodes.
+    """
 
     @transform
     def filter_spread(batch: Batch, nets: Networks, key: Array) -> Batch:
@@ -62,8 +81,11 @@ def dynamic_sampling(rounds: Count = 1, passing: SignedThreshold | None = None) 
     Args:
         rounds: the learner collects up to this many times to fill the batch with such groups.
             Rounds after the first are besides the run's `steps`, and logged as `extra_steps`.
-        passing: an episode succeeds if the env's figure `accuracy`, or else its return, is above
+        passing: an episode succeeds if the episode metric `accuracy`, or else its return, is above
             this. By default `accuracy` must be above 0, and returns need only differ.
+
+    Returns:
+        A filter of groups of episodes.
     """
 
     @transform
@@ -85,9 +107,13 @@ def dynamic_sampling(rounds: Count = 1, passing: SignedThreshold | None = None) 
 def mask_truncated(time_limits: bool = True, *, whole_groups: bool = True) -> Transform:
     """Mask the episodes that were cut short. Their rewards still count in their groups.
 
-    With `time_limits=False` that is only those which the rollout cut before the env ended them.
-    With `whole_groups=False`, a group in which every episode was cut is left as it is. Otherwise a
-    policy that has come to overrun every episode gets no gradient, and never recovers.
+    Args:
+        time_limits: mask those that the env truncated too, and not only those that the rollout cut.
+        whole_groups: mask even a group in which every episode was cut. A policy that has come to
+            overrun every episode then gets no gradient, and never recovers.
+
+    Returns:
+        A transform that narrows `mask`, and needs whole episodes.
     """
 
     @transform
@@ -103,7 +129,11 @@ def mask_truncated(time_limits: bool = True, *, whole_groups: bool = True) -> Tr
 
 
 def refill_groups() -> Transform:
-    """Replace each dropped group with a copy of a random kept one. Groups must be of one size."""
+    """Replace each dropped group with a copy of a random kept one. Groups must be of one size.
+
+    Returns:
+        A transform that needs groups of episodes.
+    """
 
     @transform
     def refill_groups(batch: Batch, nets: Networks, key: Array) -> Batch:
@@ -121,7 +151,11 @@ def refill_groups() -> Transform:
 
 
 def rank_pairs() -> Transform:
-    """Pair neighbouring episodes, the higher return first, and drop ties: a preference each."""
+    """Make preference pairs of neighbouring episodes, the higher return first, and drop ties.
+
+    Returns:
+        A filter of groups of episodes, for `preference_loss`.
+    """
 
     @transform
     def rank_pairs(batch: Batch, nets: Networks, key: Array) -> Batch:

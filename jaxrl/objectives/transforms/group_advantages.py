@@ -27,7 +27,11 @@ from jaxrl.objectives.parts import Transform, transform
 
 
 def episode_score() -> Transform:
-    """Every step gets its episode's discounted return R, with no baseline."""
+    """Give every step its episode's discounted return R, with no baseline.
+
+    Returns:
+        A transform that writes `advantage`, and needs whole episodes.
+    """
 
     @transform
     def episode_score(batch: Batch, nets: Networks, key: Array) -> Batch:
@@ -45,12 +49,18 @@ def group_relative(
     shift: Scalar = 0.0,
     balance: bool = False,
 ) -> Transform:
-    """Every step gets `(R - mean - shift) / (std + ε)`, for its episode's discounted return R.
+    """GRPO's advantage `(R - mean - shift) / (std + ε)`, for an episode's discounted return R.
 
     Args:
-        scale, ddof, epsilon, shift: those of `maths.group_relative`.
+        scale: whose standard deviation divides: the group's, the whole batch's, or none.
+        ddof: the variance divides by `n - ddof`.
+        epsilon: ε.
+        shift: a constant that is added to the baseline.
         balance: where more episodes are below their group's mean than not, leave a random surplus
             of them out of the mean and the std, with advantage 0.
+
+    Returns:
+        A transform that writes `advantage`, and needs groups of episodes.
     """
 
     @transform
@@ -72,7 +82,11 @@ def _balanced(groups: Groups, score: Array, key: Array) -> Groups:
 
 
 def leave_one_out() -> Transform:
-    """Every step gets R less the mean of the group's other episodes (Kool et al. 2019)."""
+    """The leave-one-out advantage: R minus the mean of the group's others (Kool et al. 2019).
+
+    Returns:
+        A transform that writes `advantage`, and needs groups of episodes.
+    """
 
     @transform
     def leave_one_out(batch: Batch, nets: Networks, key: Array) -> Batch:
@@ -85,7 +99,14 @@ def leave_one_out() -> Transform:
 
 @checked()
 def soft_baseline(temperature: Positive = 1.0) -> Transform:
-    """Every step gets `R - τ log mean exp(R / τ)`, over its group (Kimi Team 2025, k1.5)."""
+    """The advantage `R - τ log mean exp(R / τ)` over the group (Kimi Team 2025, k1.5).
+
+    Args:
+        temperature: τ.
+
+    Returns:
+        A transform that writes `advantage`, and needs groups of episodes.
+    """
 
     @transform
     def soft_baseline(batch: Batch, nets: Networks, key: Array) -> Batch:
@@ -99,7 +120,11 @@ def soft_baseline(temperature: Positive = 1.0) -> Transform:
 
 
 def divide_by_length() -> Transform:
-    """Divide `advantage` by its episode's number of steps, so that long ones weigh no more."""
+    """Divide `advantage` by its episode's number of steps, so that long ones weigh no more.
+
+    Returns:
+        A transform that rewrites `advantage`, and needs whole episodes.
+    """
 
     @transform
     def divide_by_length(batch: Batch, nets: Networks, key: Array) -> Batch:
@@ -118,7 +143,15 @@ def group_in_group(
 
     The first compares undiscounted returns within the group. The second compares the discounted
     rewards to go of the group's steps that were taken in the same state; a lone step gets 0. A
-    state is the batch's integer `state_id`, negative for none, or else the exact observation.
+    state is the batch's integer `state_id`, negative for none, or else a 31-bit hash of `obs`.
+
+    Args:
+        weight: the coefficient of the step's advantage.
+        scale: `"group"` divides both by their group's standard deviation.
+        epsilon: what is added to that divisor.
+
+    Returns:
+        A transform that writes `advantage`, and needs groups of episodes.
     """
 
     def relative(score: Array, groups: Groups, rounding: Array) -> Array:

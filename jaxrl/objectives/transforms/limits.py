@@ -43,17 +43,22 @@ def limit(
     damping: NonNegative = 1.0,
     initial: NonNegative = 0.0,
 ) -> Transform:
-    """Hold the mean of a figure in `info` at or under a bound. Put it first in any objective.
+    """A Lagrangian constraint on a mean cost (Stooke et al. 2020). Put it first in any objective.
 
-    Takes λ times the figure off the rewards. With e the batch's mean less `at_most`, λ is
-    `rate Σe + damping e`, and never negative: dual ascent with a proportional term against its
-    swings (Stooke et al. 2020), in which e is smoothed over about five batches. Both gains are in
-    reward per cost squared. With replay, a batch here is what was collected over 100 optimiser
-    steps. Logs `multiplier/<figure>` and `cost/<figure>`.
+    It subtracts λ times the cost from the rewards. With e the batch's mean cost minus `at_most`, λ
+    is `rate Σe + damping e`, and never negative. In the second term, e is smoothed over about five
+    batches. With replay, a batch here is what was collected over 100 optimiser steps.
 
     Args:
-        per: read the figure at each episode's end, as logs do, or on every step.
+        figure: the name of the cost, which is a scalar in the env's `info`. NaN is skipped.
+        at_most: the bound on its mean.
+        per: read the cost at each episode's end, as logs do, or on every step.
+        rate: the integral gain of dual ascent, in reward per cost squared.
+        damping: the proportional gain, which damps oscillation, in the same units.
         initial: λ at the start.
+
+    Returns:
+        A transform that rewrites `reward`, and logs `multiplier/<figure>` and `cost/<figure>`.
     """
 
     def costs(batch: Batch) -> tuple[Array, Array]:

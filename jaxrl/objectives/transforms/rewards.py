@@ -20,7 +20,14 @@ from jaxrl.objectives.parts import Figures, Transform, Transformed, transform
 
 @checked()
 def scale_rewards(factor: Positive) -> Transform:
-    """Multiply every reward."""
+    """Scale the rewards. Logged returns stay in the env's units.
+
+    Args:
+        factor: what every reward is multiplied by.
+
+    Returns:
+        A transform that rewrites `reward`.
+    """
 
     @transform
     def scale_rewards(batch: Batch, nets: Networks, key: Array) -> Batch:
@@ -45,6 +52,9 @@ def normalize_rewards(clip: Positive = 10.0) -> Transform:
 
     Args:
         clip: the largest size that a scaled reward may have.
+
+    Returns:
+        A transform that rewrites `reward`.
     """
 
     def init(nets: Networks, batch: Batch) -> ReturnScale:
@@ -96,10 +106,17 @@ def shape_rewards(
     operation: Literal["add", "subtract", "multiply", "divide"] = "add",
     weight: Scalar = 1.0,
 ) -> Transform:
-    """Combine each episode's reward with `weight` times a figure at its end.
+    """Reward shaping: combine each episode's reward with a metric at its end.
 
-    The figure is one of the env's, `episode_length` or `episode_return`. A sum goes to the last
-    action. An episode stays as it is if its figure is NaN, or would divide it by 0.
+    An episode stays as it is if the metric is NaN, or would divide it by 0.
+
+    Args:
+        figure: one of the env's episode metrics, `episode_length` or `episode_return`.
+        operation: how they are combined. A sum goes to the last action.
+        weight: a factor on the metric.
+
+    Returns:
+        A transform that rewrites `reward`, and needs whole episodes.
     """
 
     @transform
@@ -118,9 +135,15 @@ def shape_rewards(
 def length_penalty(
     weight: NonNegative = 1.0, limit: Positive | None = None, zone: Positive | None = None
 ) -> Transform:
-    """Charge an episode from 0 to `weight` as it runs through the last `zone` actions to `limit`.
+    """Charge an episode for nearing a length limit (Yu et al. 2025, DAPO).
 
-    `limit` defaults to `rollout_length`, and `zone` to a fifth of it (Yu et al. 2025, DAPO).
+    Args:
+        weight: the charge at the limit.
+        limit: the limit, in actions; by default `rollout_length`.
+        zone: the actions before it over which the charge grows from 0; by default a fifth.
+
+    Returns:
+        A transform that rewrites `reward`, and needs whole episodes.
     """
 
     @transform
@@ -139,6 +162,12 @@ def rank_penalty(weight: Fraction) -> Transform:
 
     Multiplies the rewards by `1 - weight × k / G`, where k ranks the G episodes of a group by their
     mean `log_prob`, from 0 for the least likely.
+
+    Args:
+        weight: the strength of the penalty, from 0 to 1.
+
+    Returns:
+        A transform that rewrites `reward`, and needs groups of episodes.
     """
 
     @transform
@@ -152,7 +181,11 @@ def rank_penalty(weight: Fraction) -> Transform:
 
 
 def last_reward() -> Transform:
-    """Keep only the reward of each episode's last action, as its outcome."""
+    """Keep only the reward of each episode's last action, as its outcome.
+
+    Returns:
+        A transform that rewrites `reward`, and needs whole episodes.
+    """
 
     @transform
     def last_reward(batch: Batch, nets: Networks, key: Array) -> Batch:

@@ -48,10 +48,13 @@ def _equally_likely(atoms: Array) -> Array:
 
 @checked()
 def distributional_bootstrap(*, double: bool = True) -> Transform:
-    """`next_atoms` and `next_weights` are the target actor's for the best legal next action.
+    """Bootstrap from the target network's distribution for the best legal next action.
 
     Args:
-        double: the current weights choose that action (van Hasselt et al. 2016).
+        double: let the online network choose that action (van Hasselt et al. 2016).
+
+    Returns:
+        A transform that writes `next_atoms` and `next_weights`.
     """
 
     @transform
@@ -69,11 +72,14 @@ def distributional_bootstrap(*, double: bool = True) -> Transform:
 
 @checked()
 def truncated_bootstrap(drop: Whole = 2) -> Transform:
-    """`next_atoms` pools the target critics' quantiles, less `α log π` (Kuznetsov et al. 2020).
+    """TQC's target: the target critics' pooled quantiles minus `α log π` (Kuznetsov et al. 2020).
 
     Args:
-        drop: for each critic, this many of the pool's highest quantiles are left out, which
-            offsets overestimation.
+        drop: for each critic, this many of the pool's highest quantiles are left out, which offsets
+            overestimation.
+
+    Returns:
+        A transform that writes `next_atoms` and `next_weights`.
     """
 
     @transform
@@ -94,10 +100,13 @@ def truncated_bootstrap(drop: Whole = 2) -> Transform:
 
 @checked()
 def distributional_returns(n: Count = 1) -> Transform:
-    """Write `return_atoms` and `return_weights`, and their mean as `returns`.
+    """The distributional Bellman target, from rewards, `next_atoms` and `next_weights`.
 
     Args:
         n: the most rewards before the bootstrap, as in `n_step_returns`.
+
+    Returns:
+        A transform that writes `return_atoms` and `return_weights`, and their mean as `returns`.
     """
 
     @transform
@@ -126,6 +135,9 @@ def categorical_loss(network: str = "critic") -> Term:
 
     Args:
         network: the one that ends in `categorical_q_head`.
+
+    Returns:
+        A term that trains that network, and needs `return_atoms`.
     """
 
     @term(network)
@@ -147,13 +159,17 @@ def categorical_loss(network: str = "critic") -> Term:
 
 @checked()
 def quantile_loss(network: str = "critic", huber: Positive = 1.0) -> Term:
-    """`|τ - 1(u < 0)| huber(u)`, for u a return less the quantile τ (Dabney et al. 2018).
+    """The quantile Huber loss `|τ - 1(u < 0)| huber(u)` (Dabney et al. 2018).
 
-    It is averaged over the returns and the quantiles, and summed over the critics. Logs `q`.
+    u is a target return minus the predicted quantile τ. The loss is averaged over the returns and
+    the quantiles, and summed over the critics.
 
     Args:
         network: the one that ends in `quantile_head` or `implicit_quantile_head`.
         huber: the error beyond which the loss is linear.
+
+    Returns:
+        A term that trains that network, needs `return_atoms`, and logs `q`.
     """
 
     @term(network)

@@ -15,7 +15,12 @@ from jaxrl.objectives.values.temporal_difference import taken_q
 
 
 def value_bootstrap() -> Transform:
-    """`next_value` is the `value` network's. `bootstrapped` masks the rows with no `next_obs`."""
+    """Bootstrap from the `value` network, as IQL does.
+
+    Returns:
+        A transform that writes `next_value`, and the mask `bootstrapped`, which is false where the
+        data set lacks the next observation.
+    """
 
     @transform
     def value_bootstrap(batch: Batch, nets: Networks, key: Array) -> Batch:
@@ -28,7 +33,11 @@ def value_bootstrap() -> Transform:
 
 
 def q_advantage() -> Transform:
-    """Write `target_q`, the least target critic's for the action, and `advantage`, that less V."""
+    """The advantage `min Q̄(s, a) - V(s)`, from the target critics and the `value` network.
+
+    Returns:
+        A transform that writes `advantage`, and the first of those terms as `target_q`.
+    """
 
     @transform
     def q_advantage(batch: Batch, nets: Networks, key: Array) -> Batch:
@@ -40,9 +49,13 @@ def q_advantage() -> Transform:
 
 @checked()
 def expectile_loss(expectile: Fraction = 0.7) -> Term:
-    """`|τ - 1(u < 0)| u²` with `u = target_q - V` (eq. 5). Logs `value`.
+    """Expectile regression, `|τ - 1(u < 0)| u²` for `u = Q̄ - V` (Kostrikov et al. 2022, eq. 5).
 
-    At τ = 0.5, V is the mean over the data's actions; towards 1 it nears the best of them.
+    Args:
+        expectile: τ. At 0.5, V is the mean over the data's actions; towards 1 it nears their best.
+
+    Returns:
+        A term that trains `value`, needs `target_q`, and logs `value`.
     """
 
     @term("value")
@@ -56,7 +69,15 @@ def expectile_loss(expectile: Fraction = 0.7) -> Term:
 
 @checked()
 def weighted_imitation_loss(beta: NonNegative = 3.0, most: Positive = 100.0) -> Term:
-    """`-min(exp(β advantage), most) log p` of each recorded action (eq. 7). Logs `weight`."""
+    """Advantage-weighted regression, `-exp(β A) log π(a|s)` (Kostrikov et al. 2022, eq. 7).
+
+    Args:
+        beta: β, the inverse temperature.
+        most: the largest weight.
+
+    Returns:
+        A term that trains `actor`, needs `advantage`, and logs `weight`.
+    """
 
     @term("actor")
     def weighted_imitation_loss(batch: Batch, nets: Networks, key: Array) -> tuple[Array, Figures]:

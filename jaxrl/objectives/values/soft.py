@@ -50,7 +50,11 @@ def _soft_value(
 
 
 def soft_bootstrap() -> Transform:
-    """`next_value` is `E[min Q̄(s′, a′) - α log π(a′|s′)]`, by the critics' target weights."""
+    """SAC's soft value `E[min Q̄(s′, a′) - α log π(a′|s′)]`, from the target critics.
+
+    Returns:
+        A transform that writes `next_value`.
+    """
 
     @transform
     def soft_bootstrap(batch: Batch, nets: Networks, key: Array) -> Batch:
@@ -66,6 +70,9 @@ def cross_q_loss() -> Term:
 
     The critics take each step and its successor in one pass, so that batch normalisation sees
     both. It is summed over the critics, and logs `q`.
+
+    Returns:
+        A term that trains `critic`.
     """
 
     def loss(batch: Batch, nets: Networks, key: Array) -> tuple[Array, Figures]:
@@ -92,6 +99,9 @@ def soft_actor_loss(over_critics: Literal["min", "mean"] = "min") -> Term:
 
     Args:
         over_critics: how the critics' values become Q.
+
+    Returns:
+        A term that trains `actor`, and reads `critic` and `temperature`.
     """
     pool = jnp.min if over_critics == "min" else jnp.mean
 
@@ -112,10 +122,14 @@ def _usual_entropy(dist: Distribution) -> Array:
 
 
 def temperature_loss(target_entropy: Scalar | None = None) -> Term:
-    """`α (entropy - target)`: α falls while the entropy is above the target.
+    """Automatic entropy tuning, `α (entropy - target)`: α falls while the entropy is too high.
 
-    The default target is -1 per dimension for actions in [-1, 1], or half the entropy of a uniform
-    choice among the legal actions. Logs `alpha` and `entropy`.
+    Args:
+        target_entropy: by default -1 per dimension for actions in [-1, 1], or half the entropy of a
+            uniform choice among the legal actions.
+
+    Returns:
+        A term that trains `temperature`, and logs `alpha` and `entropy`.
     """
 
     def loss(batch: Batch, nets: Networks, key: Array) -> tuple[Array, Figures]:

@@ -35,9 +35,14 @@ def taken_q(network: BoundNetwork, batch: Batch) -> Array:
 
 @checked()
 def greedy_bootstrap(*, double: bool = True, target: bool = True) -> Transform:
-    """`next_value` is the `q` of the best legal next action, by the actor's `target` weights.
+    """Q-learning's bootstrap: the actor's `q` for the best legal next action.
 
-    With `double`, the current weights choose that action (van Hasselt et al. 2016).
+    Args:
+        double: let the online network choose that action (van Hasselt et al. 2016).
+        target: value it with the target network.
+
+    Returns:
+        A transform that writes `next_value`.
     """
 
     @transform
@@ -51,10 +56,15 @@ def greedy_bootstrap(*, double: bool = True, target: bool = True) -> Transform:
 
 @checked()
 def deterministic_bootstrap(noise: NonNegative = 0.0, clip: NonNegative = 0.5) -> Transform:
-    """`next_value` is the least target critic's value of the target actor's action.
+    """The bootstrap of DDPG and TD3: the least target critic's value of the target actor's action.
 
-    Gaussian `noise`, clipped at `clip`, smooths that action (Fujimoto et al. 2018). Both are in
-    units of half the action's range.
+    Args:
+        noise: the standard deviation of target policy smoothing (Fujimoto et al. 2018), in half
+            ranges of the action.
+        clip: the most that this noise may be.
+
+    Returns:
+        A transform that writes `next_value`.
     """
 
     @transform
@@ -71,7 +81,14 @@ def deterministic_bootstrap(noise: NonNegative = 0.0, clip: NonNegative = 0.5) -
 
 @checked()
 def n_step_returns(n: Count = 1) -> Transform:
-    """Write `returns`: up to `n` rewards, then `next_value`; see `maths.n_step_returns`."""
+    """The n-step returns, as in `maths.n_step_returns`.
+
+    Args:
+        n: the most rewards before the bootstrap.
+
+    Returns:
+        A transform that needs `next_value`, and writes `returns`.
+    """
 
     @transform
     def n_step_returns(batch: Batch, nets: Networks, key: Array) -> Batch:
@@ -83,7 +100,14 @@ def n_step_returns(n: Count = 1) -> Transform:
 
 @checked()
 def lambda_returns(lam: Fraction = 0.65) -> Transform:
-    """Write `returns`: a mix of the n-step returns of every n; see `maths.lambda_returns`."""
+    """The λ-returns, as in `maths.lambda_returns`.
+
+    Args:
+        lam: λ, from 0 for one step to 1 for the Monte Carlo return.
+
+    Returns:
+        A transform that needs `next_value`, and writes `returns`.
+    """
 
     @transform
     def lambda_returns(batch: Batch, nets: Networks, key: Array) -> Batch:
@@ -94,7 +118,14 @@ def lambda_returns(lam: Fraction = 0.65) -> Transform:
 
 
 def td_priority(network: str = "critic") -> Transform:
-    """Write `priority`, how far a network's `q` is from `returns`, for prioritised replay."""
+    """The absolute TD error, for prioritised replay.
+
+    Args:
+        network: the network whose `q` is compared with `returns`.
+
+    Returns:
+        A transform that writes `priority`.
+    """
 
     @transform
     def td_priority(batch: Batch, nets: Networks, key: Array) -> Batch:
@@ -106,7 +137,15 @@ def td_priority(network: str = "critic") -> Transform:
 
 @checked()
 def q_loss(network: str = "critic", huber: Positive | None = None) -> Term:
-    """`½ (q - returns)²`, summed over the critics; linear beyond an error of `huber`. Logs `q`."""
+    """The squared TD error `½ (q - returns)²`, summed over the critics.
+
+    Args:
+        network: the network that writes `q`.
+        huber: the error beyond which the loss is linear (the Huber loss).
+
+    Returns:
+        A term that trains that network, needs `returns`, and logs `q`.
+    """
 
     @term(network)
     def q_loss(batch: Batch, nets: Networks, key: Array) -> tuple[Array, Figures]:
@@ -119,7 +158,11 @@ def q_loss(network: str = "critic", huber: Positive | None = None) -> Term:
 
 
 def deterministic_actor_loss() -> Term:
-    """`-Q(s, μ(s))`, by the first critic (Silver et al. 2014)."""
+    """The deterministic policy gradient's loss, `-Q(s, μ(s))` (Silver et al. 2014).
+
+    Returns:
+        A term that trains `actor`, and reads the first critic.
+    """
 
     @term("actor")
     def deterministic_actor_loss(batch: Batch, nets: Networks, key: Array) -> Array:

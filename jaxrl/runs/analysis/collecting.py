@@ -31,14 +31,20 @@ def collect(
     best: bool = False,
     **overrides: Any,
 ) -> data.Dataset:
-    """Record `episodes` episodes of each entry, and write them all as a Minari data set in `out`.
+    """`jaxrl collect` from Python: record episodes, and write them as a Minari data set.
 
     Args:
-        entries: run folders, and names of the env's heuristics such as `"sjf"` or `"random"`.
+        *entries: run folders, and names of the env's heuristics such as `"sjf"` or `"random"`.
+        out: the data set's folder.
+        episodes: the number of episodes of each entry.
+        seed: chooses the episodes.
         greedy: take a trained policy's most likely action, rather than sampling.
         best: use each run's best weights rather than its last.
-        **overrides: changes to the env, which is otherwise that of the first run. An endless
-            env's episodes are cut at `eval_steps`.
+        **overrides: changes to the env, which is otherwise that of the first run. An endless env's
+            episodes are cut at `eval_steps`.
+
+    Returns:
+        The data set.
     """
     names = [os.fspath(entry) for entry in entries]
     if not names:

@@ -36,16 +36,17 @@ def compare(
     """Score runs and heuristics on the same episodes, and compare each with the first.
 
     Args:
-        entries: run folders, and names of the env's heuristics such as `"sjf"` or `"random"`.
+        *entries: run folders, and names of the env's heuristics such as `"sjf"` or `"random"`.
+        episodes: the number of episodes that every entry plays.
         seed: chooses the episodes. Those of seed 0 rank a sweep, so they flatter its winner.
         best: use each run's best weights rather than its last.
         **overrides: changes to the env, which is otherwise that of the first run.
 
     Returns:
-        For each entry, and for its return and each of the env's figures: the `mean` and its
-        `interval`, and the mean `difference` from the first entry with its `difference_interval`.
-        Intervals are 95% bootstrap intervals over episodes. `scenarios` names those that the
-        episodes were drawn from, and is empty if they had the env's own settings.
+        For each entry, and for its return and each episode metric: the `mean` and its `interval`,
+        and the mean `difference` from the first entry with its `difference_interval`. Intervals are
+        95% bootstrap intervals over episodes. `scenarios` names those that the episodes were drawn
+        from, and is empty if they had the env's own settings.
     """
     names = [os.fspath(coerce("entries", entry, str | os.PathLike)) for entry in entries]
     return compare_with(names, episodes, seed, best, flatten(overrides))

@@ -10,6 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from jaxrl.core.docstrings import plain_signature
 from jaxrl.core.settings import Count, coerce
 from jaxrl.errors import UsageError, unknown_name
 from jaxrl.runs.analysis.benchmark_plot import draw_benchmark
@@ -29,6 +30,7 @@ _MOST_TICKS = 12
 _SCORE = "evaluation return, interquartile mean over seeds"
 
 
+@plain_signature
 def plot(
     *folders: str | os.PathLike[str],
     kind: Kind = "curves",
@@ -41,17 +43,20 @@ def plot(
     """Draw runs and sweeps, and save the picture if `out` is given.
 
     Args:
-        folders: runs, sweeps, their members, or benchmarks.
-        kind: `curves` draws `metric` with a 95% band over seeds, in a panel for each env; runs
-            that differ only in their seed share a band, and a sweep shows its best ten trials.
-            `heatmap` and `parallel` draw one finished sweep's returns, `lineage` the history of
-            its best population, and `benchmark` a benchmark's aggregate scores.
+        *folders: runs, sweeps, their members, or benchmarks.
+        kind: `curves` draws `metric` with a 95% band over seeds, in a panel for each env; runs that
+            differ only in their seed share a band, and a sweep shows its best ten trials. `heatmap`
+            and `parallel` draw one finished sweep's returns, `lineage` the history of its best
+            population, and `benchmark` a benchmark's aggregate scores.
         metric: a column of `metrics.csv`.
         axes: the swept settings in a heat map or parallel plot; by default the first two, or all.
         out: a picture's path.
         labels: one for each folder, or for each learner of a single benchmark. Runs with the same
             label and env share a band.
         smooth: average each run's curve over this many logged points.
+
+    Returns:
+        The Matplotlib figure.
     """
     paths = [Path(coerce("folders", path, str | os.PathLike)) for path in folders]
     if not paths or (coerce("kind", kind, Kind) != "curves" and len(paths) > 1):

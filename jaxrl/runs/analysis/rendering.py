@@ -37,7 +37,16 @@ def render(
     steps: int = 500,
     fps: float = 25,
 ) -> None:
-    """Play one greedy episode, for at most `steps` steps (up to 5,000), and write it to `out`."""
+    """Play one greedy episode, and write it as an animation.
+
+    Args:
+        env: the environment.
+        policy: a trained policy, or a bare agent such as a heuristic.
+        out: the file: `.html` for Brax, `.svg` for Pgx, and otherwise `.gif`.
+        seed: chooses the episode.
+        steps: the most steps to play, up to 5,000.
+        fps: the frames per second.
+    """
     path = Path(out)
     if path.suffix.lower() != suffix(env):
         raise UsageError(f"{path} must end in {suffix(env)} for this env.")

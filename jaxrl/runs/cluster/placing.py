@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxrl.core.settings import Count, checked
 from jaxrl.envs import cluster
-from jaxrl.envs.cluster.placement.env import Percent, Placement, PlacementState
+from jaxrl.envs.cluster.placement.env import Percent, Placement, PlacementState, pod_placement
 from jaxrl.envs.cluster.placement.files import WHOLE_GPU
 from jaxrl.errors import UsageError
 from jaxrl.runs import statistics
@@ -38,18 +38,23 @@ def place(
     """`jaxrl place` from Python: every policy meets the same pods and the same order of nodes.
 
     Args:
-        nodes, pods, load_percent, in_order: as in `envs.cluster.pod_placement`.
-        policies: as in `schedule`. By default, the six heuristics.
-        episodes, seed: how many orders of arrival to draw, by default ten, and which.
+        nodes: a CSV file in the layout of Alibaba's trace; by default a small generated cluster.
+        pods: likewise.
+        policies: a list of heuristics' names and run folders, or a dict from labels to those,
+            agents or policies. By default, the six heuristics.
+        episodes: the number of orders of arrival; by default ten.
+        load_percent: pods arrive until they ask for this much of the cluster's GPUs.
+        in_order: offer the file's pods once instead, with pods and nodes in the files' order.
+        seed: chooses the orders of arrival.
         best: use each run's best weights rather than its last.
         out: a folder for `placement.json` and `allocation.png`.
 
     Returns:
-        Each policy's figures, under `policies`; see docs/placement.md.
+        What `--json` prints, with each policy's `allocation` and other metrics under `policies`.
     """
     settings: Any = {"nodes": nodes, "pods": pods}
     settings |= {"load_percent": load_percent, "in_order": in_order}
-    env, episodes = cluster.pod_placement(**settings), episodes or (1 if in_order else _EPISODES)
+    env, episodes = pod_placement(**settings), episodes or (1 if in_order else _EPISODES)
     if episodes * env.max_steps > _MOST_PODS_KEPT:
         raise UsageError(f"{episodes:,} episodes are over the limit of {_MOST_PODS_KEPT:,} pods.")
     if out is not None:

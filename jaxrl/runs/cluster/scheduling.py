@@ -52,17 +52,20 @@ def schedule(
         policies: a list of heuristics' names, run folders, `my.module:priority_function` and
             priority files (`.conf` or `.json`), or a dict from labels to those, agents or policies.
             By default, all the heuristics.
-        start, stride: for a trace, the position of each window, or the first and the step between
-            sliding ones.
-        since, until: dates or ISO texts. Only the jobs submitted from the one to before the other.
-        episodes, seed: for other envs, how many job sets to draw, and which.
+        start: for a trace, the position of each window's first job.
+        stride: slide a window from `start` to the end, by this many jobs at a time.
+        since: a date or ISO text. Only the jobs submitted from then on count.
+        until: likewise, only those submitted before then.
+        episodes: for other envs, the number of job sets to draw.
+        seed: chooses those job sets.
         best: use each run's best weights rather than its last.
         out: a folder for `schedule.json`, `schedule.csv` and the plots.
         **settings: the env's, such as `cluster`, `count` or `backfill`. `count` is all jobs by
             default; a trace's rules, and any other env's settings, default to the first run's.
 
     Returns:
-        The first policy's figures, and each policy's under `policies`; see docs/traces.md.
+        What `--json` prints: the first policy's `avg_bsld`, `avg_wait` and other metrics, and each
+        policy's under `policies`.
     """
     entries, name = schedulers.labelled(policies), env_name(source)
     runs = schedulers.runs_among(entries, name)

@@ -57,12 +57,13 @@ def tune(
             jobs. By default, the first for a `slurm.conf` and otherwise the second.
         train_percent: the part of the jobs to fit. At 100, they are scored too.
         test_from: the date or position at which the later jobs begin, in place of `train_percent`.
-        count: the jobs in a test window; by default 1,024, or more for a large cluster, and at
-            most a third of the later ones.
+        count: the jobs in a test window; by default 1,024, or more for a large cluster, and at most
+            a third of the later ones.
         stride: the step between test windows; by default, such that there are at most 65.
         worst_wait: the hours that an earlier job may wait, or `inf`. By default, as long as one
             does under the current priority or under SJF, whichever is longer.
-        iterations, seed: of the search.
+        iterations: the generations of the search.
+        seed: its random seed.
         out: a folder for `priority.conf` or `priority.json`, and for what `schedule` writes.
         **settings: the env's, such as `cluster` or `backfill`.
 

@@ -11,7 +11,7 @@ Seed = Annotated[int, Range(0, 2**31 - 1)]
 
 
 class Options(Struct):
-    """The settings of a run that are not the learner's or the env's; see docs/runs.md."""
+    """The settings of a run that are not the learner's or the env's."""
 
     seed: Seed = 0
     eval_episodes: Count = 128

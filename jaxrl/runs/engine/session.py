@@ -26,7 +26,11 @@ _GRACE_SECONDS = 5
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C or SIGTERM stopped a run, after it was saved."""
+    """Ctrl-C or SIGTERM stopped a run, after it was saved.
+
+    Args:
+        signal_number: the signal that stopped it.
+    """
 
     def __init__(self, signal_number: int) -> None:
         super().__init__("Stopped and saved. The same command continues the run.")

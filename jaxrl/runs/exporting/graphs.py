@@ -36,17 +36,23 @@ def export(
     *,
     guard: Guard | bool = False,
 ) -> list[Path]:
-    """Write `policy.stablehlo`, `policy.onnx` and `policy.json` into the folder `out`.
+    """Export the greedy policy as `policy.stablehlo`, `policy.onnx` and `policy.json`.
 
     Both programs take one observation and the carry, as flat lists of arrays, and give the action
-    and the next carry. `policy.json` names them in order and holds the initial carry. A policy
-    that reads rewards, as `dt`'s does, takes the previous action's last; give 0 at first. One that
-    was given observation keys takes only the entries that it reads.
+    and the next carry. `policy.json` names them in order and holds the initial carry. A policy that
+    reads rewards, as `dt`'s does, takes the previous action's last; give 0 at first. One that was
+    given observation keys takes only the entries that it reads.
 
     Args:
+        env: the env, which gives the spaces.
+        policy: a trained policy.
+        out: the folder to write to.
         formats: the programs to write.
-        guard: a `Guard`, or True for one with the defaults. The programs then survive readings
-            that are not finite, and take only the inputs that they read.
+        guard: a `Guard`, or True for one with the defaults. The programs then survive readings that
+            are not finite, and take only the inputs that they read.
+
+    Returns:
+        The files' paths.
     """
     if guard:
         graph, read, stated = guarded(env, policy, Guard() if guard is True else guard)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.core import Agent, Env, Named, Policy
+from jaxrl.core.docstrings import plain_signature
 from jaxrl.errors import UsageError
 from jaxrl.runs.exporting.channels import Channels, channels_of
 from jaxrl.runs.exporting.graph import Arrays, Graph
@@ -16,6 +17,7 @@ from jaxrl.runs.exporting.graph import Arrays, Graph
 HOLD = "hold"
 
 
+@plain_signature
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Guard:
     """What `export` builds around a policy. Its program has a further output, `fault`.
@@ -26,13 +28,14 @@ class Guard:
 
     Attributes:
         fallback: the action on a fault, or `"hold"` for the last one; by default that nearest 0.
-        low, high: limits on the action, within the env's own.
+        low: a lower limit on the action, within the env's own.
+        high: an upper limit, likewise.
         rate: the most that the action may change in a step. Only the fallback comes faster.
         envelope: `(low, high)` by the name of a reading, where None is no bound. Beyond these the
             policy does not act, the output `outside_envelope` is set, and `backup` acts.
         backup: a function from the readings by name to an action, an agent such as `teaching.pid`
-            that observes those, or a policy for the env. Without one, the fallback is given,
-            and in place of `"hold"` the default.
+            that observes those, or a policy for the env. Without one, the fallback is given, and in
+            place of `"hold"` the default.
     """
 
     fallback: Any = None

@@ -22,13 +22,28 @@ class Callback:
     """Subclass this to send a run's logs elsewhere. Each member is one ordered stream."""
 
     def start(self, member: Member, steps: int) -> None:
-        """Training starts, or resumes, after `steps`. Any rows beyond them will come again."""
+        """Called when training starts or resumes.
+
+        Args:
+            member: the run, or the sweep's member.
+            steps: the steps taken so far. Any rows beyond them will come again.
+        """
 
     def log(self, member: Member, row: Row) -> None:
-        """One row: `steps`, `iterations` and the metrics. Those without a value are left out."""
+        """Called for each row of metrics.
+
+        Args:
+            member: the run, or the sweep's member.
+            row: `steps`, `iterations` and the metrics. Those without a value are left out.
+        """
 
     def finish(self, member: Member, result: dict[str, Any]) -> None:
-        """Training is complete; `result` is the member's entry in `summary.json`."""
+        """Called when training is complete.
+
+        Args:
+            member: the run, or the sweep's member.
+            result: its entry in `summary.json`.
+        """
 
     def close(self) -> None:
         """Nothing more will come from this process, whether or not training is complete."""

@@ -27,6 +27,7 @@ class Member:
 
     @property
     def seed(self) -> int:
+        """Its training seed."""
         return self.config["seed"]
 
     @property

@@ -32,7 +32,11 @@ def _for_mlflow(name: str) -> str:
 
 
 class WandbLog(OptionalLog):
-    """Weights & Biases. The arguments go to `wandb.init`; its environment variables work too."""
+    """Log to Weights & Biases, whose environment variables work too.
+
+    Args:
+        **init: arguments for `wandb.init`.
+    """
 
     def __init__(self, **init: Any) -> None:
         self._wandb, self._init = import_extra("wandb", "wandb"), init
@@ -66,7 +70,12 @@ class WandbLog(OptionalLog):
 
 
 class MlflowLog(OptionalLog):
-    """MLflow, at `tracking_uri` or else where `MLFLOW_TRACKING_URI` says."""
+    """Log to MLflow.
+
+    Args:
+        experiment: the experiment's name.
+        tracking_uri: by default that of `MLFLOW_TRACKING_URI`.
+    """
 
     def __init__(self, experiment: str = "jaxrl", tracking_uri: str | None = None) -> None:
         self._mlflow = import_extra("mlflow", "mlflow")

@@ -24,7 +24,13 @@ _PARTIAL = ".partial"
 
 
 class Run(NamedTuple):
-    """A finished run: where it is, its `summary.json`, and its last policy."""
+    """A finished run.
+
+    Attributes:
+        folder: where it is stored.
+        summary: its `summary.json`, with `eval_return`.
+        policy: its last policy.
+    """
 
     folder: Path
     summary: dict[str, Any]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from jaxrl.core import Env
+from jaxrl.core.docstrings import plain_signature
 from jaxrl.learners import Learner
 from jaxrl.runs.config.settings import Config, flatten, joined
 from jaxrl.runs.kinds.registry import kind_of
@@ -16,6 +17,7 @@ from jaxrl.runs.sweeps.in_turn import run_in_turn
 from jaxrl.runs.sweeps.sweeping import Sweep, run_sweep
 
 
+@plain_signature
 def sweep(
     learner: PathLike | Callable[..., Learner] | Sequence[str | Callable[..., Learner]],
     env: str | Mapping[str, Any] | Env | Sequence[str | Env] | None = None,
@@ -26,14 +28,28 @@ def sweep(
     progress: bool = True,
     **settings: Any,
 ) -> Sweep:
-    """`jaxrl sweep` from Python. The other arguments are those of `run`.
+    """`jaxrl sweep` from Python: train many settings and seeds, vmapped where they share shapes.
 
     Args:
-        learner, env: a list of either makes a benchmark, with a sweep for each pair.
+        learner: as for `run`. A list of learners makes a benchmark, with a sweep for each pair.
+        env: as for `run`. A list of envs makes a benchmark too.
         over: for each setting to vary, such as `"learning_rate"` or `"env.gravity"`, a list of
             values or a range: `"log(1e-4, 1e-2)"`, `"uniform(0, 1)"` or `"int(1, 8)"`.
-        **settings: those that all members share, and `seeds`, `search`, `trials`,
-            `trials_at_once`, `members_at_once` and the `pbt_…` ones; see docs/sweeps.md.
+        out: the folder; by default a new one under `runs/`. A sweep that it holds is continued.
+        callbacks: further places for the logs.
+        progress: show a progress bar on standard error.
+        **settings: those that all members share, and `seeds`, `search` (`grid`, `random`, `optuna`
+            or `pbt`), `trials`, `trials_at_once`, `members_at_once`, `pbt_fraction`, `pbt_step` and
+            `pbt_resample`.
+
+    Returns:
+        The finished sweep.
+
+    Examples:
+        >>> over = {"learning_rate": [1e-4, 1e-3]}
+        >>> sweep = jaxrl.sweep("ppo", "CartPole-v1", over, seeds=2, steps=4096, progress=False)
+        >>> len(sweep.summary["members"])
+        4
     """
     overrides = settings | flatten({"sweep": over or {}})
     out = home(learner, out)

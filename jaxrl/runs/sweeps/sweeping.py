@@ -51,13 +51,26 @@ _OUTCOME = ("budget", "results", "train_seconds", "compile_seconds")
 
 
 class Sweep(NamedTuple):
-    """A finished sweep: where it is, and its `summary.json` with `members` and `ranking`."""
+    """A finished sweep.
+
+    Attributes:
+        folder: where it is stored.
+        summary: its `summary.json`, with `members` and `ranking`.
+    """
 
     folder: Path
     summary: dict[str, Any]
 
     def policy(self, member: int | None = None, **objects: Any) -> Policy:
-        """One member's policy; by default the best member of the best trial."""
+        """Load one member's policy.
+
+        Args:
+            member: its number; by default the best member of the best trial.
+            **objects: as for `jaxrl.load`.
+
+        Returns:
+            The policy.
+        """
         return loading.load(self.folder, member=member, **objects)
 
 

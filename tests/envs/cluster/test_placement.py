@@ -5,8 +5,9 @@ import pytest
 
 import jaxrl
 from jaxrl import UsageError
-from jaxrl.envs.cluster import heuristics, node_scorer, pod_placement
+from jaxrl.envs.cluster import heuristics, node_scorer
 from jaxrl.envs.cluster.placement import files, leftovers
+from jaxrl.envs.cluster.placement.env import pod_placement
 from jaxrl.envs.cluster.placement.heuristics import NO_POD
 from jaxrl.envs.cluster.placement.workload import Node, Pod
 from jaxrl.runs.cluster.placing import allocation_curve

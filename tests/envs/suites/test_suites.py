@@ -85,7 +85,7 @@ def test_the_time_limit_probe_learns_the_value_of_an_endless_episode(name, setti
     assert value == pytest.approx(1 / (1 - 0.8), abs=0.05)
 
 
-# Why each of these is left out of the next test. docs/suites.md says the same.
+# Why each of these is left out of the next test. docs/guides/suites.md says the same.
 LEFT_OUT = {
     "playground/Reacher": "Playground cannot build it on MuJoCo 3.10 or later",
     "jumanji/Sokoban": "it downloads its levels",

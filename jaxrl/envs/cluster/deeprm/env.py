@@ -9,6 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxrl.core import Env, PyTree, Step, spaces, trees
+from jaxrl.core.docstrings import plain_signature
 from jaxrl.core.settings import Count, NonNegative, Range, Scalar, Whole
 from jaxrl.core.struct import derived
 from jaxrl.envs.cluster.deeprm import picture, views
@@ -29,7 +30,7 @@ _MEAN_WORK = 4.1 * 4.5
 
 
 class DeepRM(Env):
-    """One pool of two resources, a few visible job slots and a first-in-first-out backlog.
+    """The env `cluster/deeprm`: one pool of two resources (Mao et al. 2016).
 
     Action `i < slots` books that slot's job at the earliest time it fits within the horizon, and
     takes no time. Action `slots`, like any action that the mask rules out, advances one tick and
@@ -39,7 +40,12 @@ class DeepRM(Env):
     Attributes:
         load: work that arrives per tick, as a share of 10 units. A job arrives in each tick with
             probability `load / 1.845`, whatever the capacity.
+        capacity: the units of each resource. The authors' code has 10, and the paper's text 20.
+        slots: the number of visible jobs.
+        horizon: how many ticks ahead a job may be booked.
+        backlog: the number of hidden jobs, which wait first in, first out.
         ticks: how long arrivals last; None for an endless stream.
+        observation: `compact` has a row for each slot, and `image` is the paper's picture.
         max_steps: where an episode is truncated; by default 8 × ticks, or never.
         drop_penalty: the cost of a job that finds the slots and the backlog full.
         book_ahead: if false, only a job that can start now is legal.
@@ -77,10 +83,20 @@ class DeepRM(Env):
         rows = self.slots + self.backlog + RESOURCES * self.capacity * self.horizon // 6 + 1
         return self._begin(jax.tree.map(jnp.zeros_like, self.draw_jobs(key, rows)), key)
 
+    @plain_signature
     def reset_to(
         self, arrival: ArrayLike, length: ArrayLike, demand: ArrayLike
     ) -> tuple[DeepRMState, PyTree]:
-        """Start an episode with given jobs: `[n]` distinct arrival ticks, `[n]` and `[n, 2]`."""
+        """Start an episode with given jobs.
+
+        Args:
+            arrival: `[n]` distinct arrival ticks, from 1.
+            length: `[n]` the ticks that each job runs for.
+            demand: `[n, 2]` the units that it needs of each resource.
+
+        Returns:
+            The state and the first observation.
+        """
         if self.ticks is None:
             raise UsageError("An endless stream draws its own jobs. Set ticks to give yours.")
         arrival, length, demand = np.asarray(arrival), np.asarray(length), np.asarray(demand)
@@ -144,11 +160,25 @@ class DeepRM(Env):
         )
 
     def render(self, state: DeepRMState) -> np.ndarray:
-        """`[height, width, 3]` a picture of the pool and the slots."""
+        """Draw the pool and the slots.
+
+        Args:
+            state: the env's state.
+
+        Returns:
+            A `[height, width, 3]` RGB picture.
+        """
         return picture.render(state, self.capacity)
 
     def schedule(self, state: DeepRMState) -> Schedule:
-        """The jobs of an episode that is not endless."""
+        """List the jobs of an episode that is not endless.
+
+        Args:
+            state: the env's last state.
+
+        Returns:
+            When each job arrived and started.
+        """
         jobs = np.flatnonzero((state.jobs.length > 0) & (state.arrival <= state.tick))
         arrival, start, length, demand = (
             np.asarray(column)[jobs] for column in (state.arrival, state.start, *state.jobs)

@@ -55,9 +55,15 @@ class RandomSlot(Agent):
 
 
 def tetris(env: DeepRM, weight: Fraction = 1e-4) -> Agent:
-    """Maximise `weight × (free units · demand) + (1 - weight) / length`.
+    """The Tetris heuristic: maximise `weight × (free units · demand) + (1 - weight) / length`.
 
-    The paper gives no weight. The default is the best for 50 ticks at load 0.7.
+    Args:
+        env: a DeepRM env.
+        weight: packing's share of the score. The paper gives none; the default is the best for 50
+            ticks at load 0.7.
+
+    Returns:
+        An agent that writes `action`.
     """
     return Tetris(weight, env.capacity)
 

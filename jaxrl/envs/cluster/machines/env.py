@@ -35,18 +35,35 @@ def _ample_steps(env: "Cluster") -> int | None:
 
 
 class Cluster(Workload):
-    """Jobs that are placed on machines, one action at a time. docs/machines.md has the rules.
+    """Jobs that are placed on machines, one action at a time.
 
-    A placement takes no time, and one that is not legal changes nothing. An episode ends when
-    every job has completed.
+    A placement takes no time, and one that is not legal changes nothing. An episode ends when every
+    job has completed.
 
     Attributes:
-        usage, arrival: jobs of your own. The sizes then follow from the shape of `usage`.
+        reward: what each tick is charged for.
+        drop_penalty: the cost of a job that a stream drops.
+        observation: `compact` has a row of features for each action; `original` is
+            server-simulator's.
+        two_step: choose the job, then the machine.
+        kernel: choose the machine by zooming into blocks of this shape (dilation).
+        pool: how a block's machines are pooled into one cell.
+        fill: the value that the grid of machines is padded with.
+        zoom_out: offer an action that zooms out.
+        max_steps: where an episode is truncated; by default after twice the steps that the jobs
+            take one by one, or never on a stream.
         capacity: one number, `[machines]` or `[machines, resources]`.
         arrival_rate: mean arrivals per tick of an endless stream, which holds `n_jobs` at once.
         workload: `original` clips arrivals to the look-ahead and keeps its narrower demands.
-        two_step: choose the job, then the machine.
-        kernel, pool, fill, zoom_out: choose the machine by zooming into pooled blocks.
+        n_machines: the number of machines.
+        n_jobs: the number of jobs.
+        offline: all jobs arrive at tick 0.
+        poisson_lambda: otherwise, the mean of the Poisson distribution of their arrival ticks.
+        usage: `[jobs, ...]` jobs of your own. The sizes then follow from its shape.
+        arrival: `[jobs]` their arrival ticks.
+        n_resources: the number of resources on a machine.
+        n_resources_unit: the cells in each resource.
+        n_ticks: how far a machine looks ahead. No drawn job lasts longer.
     """
 
     reward: Reward = "slowdown"
@@ -136,7 +153,14 @@ class Cluster(Workload):
         )
 
     def render(self, state: ClusterState) -> np.ndarray:
-        """`[height, width, 3]` a picture of the jobs and the machines."""
+        """Draw the jobs and the machines.
+
+        Args:
+            state: the env's state.
+
+        Returns:
+            A `[height, width, 3]` RGB picture.
+        """
         return picture.render(state, self.machine_capacity(), self.resources)
 
     def schedule(self, state: ClusterState) -> Schedule:

@@ -9,13 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxrl.core.docstrings import shares_arguments
 from jaxrl.core.settings import Count, is_traced
 from jaxrl.envs.cluster.machines.env import Cluster
 from jaxrl.errors import UsageError
 
 
+@shares_arguments(Cluster)
 class SingleSlot(Cluster):
-    """A machine is one number, and every job lasts one tick."""
+    """The env `cluster/single_slot`: a machine is one number, and every job lasts one tick."""
 
     @property
     def shows_arrivals(self) -> bool:
@@ -25,8 +27,9 @@ class SingleSlot(Cluster):
         return jax.random.uniform(key, (1, self.n_jobs), jnp.float32)
 
 
+@shares_arguments(Cluster)
 class Metric(Cluster):
-    """A machine is an amount of each resource on each of the next `n_ticks` ticks."""
+    """The env `cluster/metric`: a machine is an amount of each resource on each coming tick."""
 
     size_names: ClassVar[tuple[str, ...]] = ("n_resources", "n_ticks")
 
@@ -42,8 +45,9 @@ class Metric(Cluster):
         return jnp.where(dominant, 0.5 + 0.5 * share, 0.1 + 0.9 * share)
 
 
+@shares_arguments(Cluster)
 class Cells(Cluster):
-    """A resource is a row of cells, and a job needs the very cells that it names."""
+    """The env `cluster/cells`: a resource is a row of cells, and a job names those it needs."""
 
     dtype: ClassVar[Any] = bool
     size_names: ClassVar[tuple[str, ...]] = ("n_resources", "n_resources_unit", "n_ticks")

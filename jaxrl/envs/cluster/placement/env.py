@@ -206,13 +206,17 @@ def pod_placement(
     """The env `cluster/placement`: pods that share GPUs are placed on nodes (Weng et al. 2023).
 
     Args:
-        nodes, pods: CSV files in the layout of Alibaba's trace; by default small generated ones.
-        load_percent: pods are shuffled, and then repeated at random or left out, until they ask
-            for this much of the cluster's GPUs.
+        nodes: a CSV file in the layout of Alibaba's trace; by default a small generated cluster.
+        pods: likewise.
+        load_percent: pods are shuffled, and then repeated at random or left out, until they ask for
+            this much of the cluster's GPUs.
         in_order: offer the file's pods once instead, with pods and nodes in the files' order.
         early_weight: the return is the per cent of GPUs allocated, and this much of it is counted
             when the arrivals reach the capacity rather than at the end.
         files_checksum: worked out afresh; a run stores it, so as not to resume on other files.
+
+    Returns:
+        The env.
     """
     if (nodes is None) != (pods is None):
         raise UsageError("Give both files, as in env.nodes=nodes.csv env.pods=pods.csv.")

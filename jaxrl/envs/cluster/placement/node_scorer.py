@@ -105,8 +105,12 @@ def node_scorer(env: Env, hidden: Widths = (), activation: Activation = "tanh") 
     that are short of CPU. They are relative to the env's workload, so weights carry over to others.
 
     Args:
-        env: `cluster/placement`.
-        hidden, activation: of an MLP over the features, whose output is added to the cost.
+        env: the env `cluster/placement`.
+        hidden: the layers of an MLP over the features, whose output is added to the cost.
+        activation: a function, or its name in `jax.nn`.
+
+    Returns:
+        An agent that writes `action`.
     """
     inner = unwrapped(env)
     if not isinstance(inner, Placement):

@@ -119,10 +119,15 @@ def trace_replay(
     Args:
         trace: an SWF or CSV file, or a `Trace`; by default a synthetic one.
         processors: the cluster's size, if not the trace's own.
+        start: the position of the first job that a window may hold, from 0.
+        stop: the position before which windows end; by default the end of the trace.
         count: the jobs in a window; None for all from `start` to `stop`.
+        protocol: `standard` starts the best jobs until one does not fit. `committed` is
+            RLScheduler's, in which the pick starts next whatever arrives meanwhile.
+        backfill: the backfilling rule, such as EASY.
         slots: the longest queue. Further jobs wait behind it in submit order.
-        running_slots: the most jobs that run at once; by default one per processor. The figure
-            `overflows` counts how often this or `slots` was reached.
+        running_slots: the most jobs that run at once; by default one per processor. The episode
+            metric `overflows` counts how often this or `slots` was reached.
         worst_wait_weight: a further cost for each hour of the episode's longest wait.
         jobs_checksum: worked out afresh; a run stores it, so as not to resume on other jobs.
         cluster: a `slurm.conf` or a CSV file of nodes. Without it, processors form one pool.
@@ -132,8 +137,11 @@ def trace_replay(
         drop_misfits: leave out the jobs that could never start, instead of refusing them.
         node_slots: the most jobs that run on a node, and the most reserved on it; by default one
             per processor. Fewer train faster, and `overflows` counts this too.
-        usage_half_life: keep each user's usage, which halves in so many seconds, or never for 0.
-            A priority function then sees `details`. With a `cluster`, the default is a week.
+        usage_half_life: keep each user's usage, which halves in so many seconds, or never for 0. A
+            priority function then sees `details`. With a `cluster`, the default is a week.
+
+    Returns:
+        The env.
     """
     ignore = (ignore,) if isinstance(ignore, str) else ignore
     jobs, _, layout, _ = inputs_of(trace, processors, cluster, add_nodes, ignore, drop_misfits)

@@ -37,6 +37,11 @@ class TraceReplay(Env):
     An action is a slot of the queue, which is in submit order; one that the mask rules out stands
     for the oldest legal job. An episode ends when every job has started, and returns minus the
     mean bounded slowdown. `duration` is in hours.
+
+    Attributes:
+        processors: the cluster's size.
+        protocol: as given to `trace_replay`.
+        backfill: as given to `trace_replay`.
     """
 
     table: Array  # [jobs, 4] submit, run, size, estimate

@@ -16,7 +16,16 @@ from jaxrl.errors import UsageError
 
 
 class Queue(NamedTuple):
-    """What a priority function sees. Columns are float32 `[slots]`, and times are seconds."""
+    """What a priority function sees. Arrays are float32, and times are in seconds.
+
+    Attributes:
+        wait: `[slots]` how long each job has waited.
+        estimate: `[slots]` the run time that it asked for.
+        size: `[slots]` the processors that it needs.
+        submit: `[slots]` its submit time, on the log's own clock.
+        delay: `[slots]` the time until it would fit, going by the running jobs' estimates.
+        free: `[]` the free processors.
+    """
 
     wait: Array
     estimate: Array
@@ -109,10 +118,21 @@ class ByPriority(Agent):
 
 
 def by_priority(function: Callable[..., Array], **weights: ArrayLike) -> Agent:
-    """Pick the legal job with the smallest `function(jobs, **weights)`, the oldest on ties.
+    """Schedule by a priority function: the legal job with the smallest value goes first.
 
-    `jobs` is a `Queue`, and NaN ranks last. The weights are parameters, so `es` tunes them. A
-    function with an argument `details` is also given the jobs' users, GPUs and so on.
+    The oldest job wins a tie, and NaN ranks last.
+
+    Args:
+        function: `function(jobs, **weights)` gives `[slots]` priorities for a `Queue`. With an
+            argument `details`, it is also given the jobs' users, GPUs and so on.
+        **weights: the first values of its parameters, which `es` tunes.
+
+    Returns:
+        An agent that writes `action`.
+
+    Examples:
+        >>> from jaxrl.envs.cluster import by_priority
+        >>> agent = by_priority(lambda jobs, w: jobs.estimate - w * jobs.wait, w=0.1)
     """
     return ByPriority(function, {k: jnp.float32(v) for k, v in weights.items()})
 

@@ -30,6 +30,9 @@ def read_trace(path: str | os.PathLike[str], processors: int | None = None) -> T
     Args:
         path: the file. A job list is CSV, Batsim's jobs file, or the output of Slurm's `sacct`.
         processors: the cluster's size, in place of an SWF header's MaxProcs or MaxNodes.
+
+    Returns:
+        The jobs, in submit order.
     """
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"path={path!r} must be the name of a trace file.")

@@ -34,14 +34,19 @@ class _Sizes(NamedTuple):
 def replay(
     env: TraceReplay, policy: Policy | Agent, firsts: Sequence[int] | None = None
 ) -> list[Schedule]:
-    """The greedy schedule of each window. `Schedule.job` is a job's position in the trace.
+    """Replay windows of a trace under a greedy policy.
 
     A priority function gets as long a queue as it needs. Any other policy keeps `env.slots`, and
     `Schedule.overflows` says how often that was reached. It runs on the CPU, whatever the default
     device is, with a copy of the policy's variables.
 
     Args:
+        env: as `trace_replay` gives it.
+        policy: a trained policy, or an agent such as a heuristic.
         firsts: the position of each window's first job; by default `env.start` alone.
+
+    Returns:
+        A schedule for each window. `Schedule.job` is a job's position in the trace.
     """
     device, schedules = _cpu_device(), []
 

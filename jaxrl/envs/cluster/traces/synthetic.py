@@ -18,14 +18,21 @@ def synthetic_trace(
     seed: Whole = 0,
     users: Count | None = None,
 ) -> Trace:
-    """Poisson arrivals at a mean `load`, sizes that are powers of two, and log-normal run times.
+    """Generate Poisson arrivals, with sizes that are powers of two and log-normal run times.
 
     Half the jobs run under 10 minutes, and each asks for one to five times what it needs.
 
     Args:
+        jobs: the number of jobs.
+        processors: the cluster's size.
+        load: the mean share of the processors that the jobs ask for.
+        seed: the random seed.
         users: give the jobs to so many users, who behave as real ones do (Tsafrir et al. 2007).
             Each runs similar jobs for a while. A third always ask for the limit of two days, and
             the others for a round time with a margin of their own, from 1.5 to 50 times.
+
+    Returns:
+        The trace.
     """
     rng = np.random.default_rng(seed)
     powers = np.arange(processors.bit_length())

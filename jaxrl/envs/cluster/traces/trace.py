@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxrl.core.docstrings import plain_signature
 from jaxrl.core.settings import Count, coerce
 from jaxrl.errors import UsageError, logger, unknown_name
 
@@ -17,6 +18,7 @@ _NAMED = ("user", "partition", "gpu_type", "others")
 _DETAILS = (*_NAMED, "start", "nodes", "gpus", "memory", "billing")
 
 
+@plain_signature
 @dataclasses.dataclass(frozen=True, eq=False)
 class Trace:
     """Jobs in submit order, as `[jobs]` NumPy arrays. Build one with `of` or `read_trace`.
@@ -27,6 +29,7 @@ class Trace:
         run: int64 seconds that the job takes.
         size: int64 processors that it holds.
         estimate: int64 seconds that it asked for. Schedulers see this and never `run`.
+        processors: the cluster's size.
         node_size: processors per node. Only the committed protocol allocates whole nodes.
         dropped: how many jobs cleaning removed, by cause.
         without_estimate: how many of the rest have their run time as their estimate.
@@ -62,6 +65,7 @@ class Trace:
         return dataclasses.replace(self, **columns, details=details)
 
     @staticmethod
+    @plain_signature
     def of(
         submit: ArrayLike,
         run: ArrayLike,
@@ -72,17 +76,26 @@ class Trace:
         ids: ArrayLike | None = None,
         **details: ArrayLike,
     ) -> "Trace":
-        """Clean and sort `[jobs]` columns.
+        """Clean and sort columns of jobs.
 
         Jobs without a positive run time and size, or with a negative submit time, are dropped and
-        counted in a warning. An estimate that is not positive becomes the run time. Times are
-        seconds or NumPy's dates and durations. They are rounded to whole seconds, and to at least
-        one for a run time or an estimate.
+        counted in a warning. Times are seconds, or NumPy's dates and durations. They are rounded to
+        whole seconds, and to at least one for a run time or an estimate.
 
         Args:
+            submit: `[jobs]` submit times.
+            run: `[jobs]` run times.
+            size: `[jobs]` numbers of processors.
+            estimate: `[jobs]` requested times. One that is missing or not positive becomes the run
+                time.
+            processors: the cluster's size.
+            ids: `[jobs]` the jobs' names.
             **details: any of `user`, `partition` and `gpu_type`, as names or numbers; the recorded
-                `start`; and a job's `nodes`, `gpus`, `memory` in MiB and `billing`, each in all.
-                An empty name or a negative number is unknown.
+                `start`; and a job's `nodes`, `gpus`, `memory` in MiB and `billing`, each in all. An
+                empty name or a negative number is unknown.
+
+        Returns:
+            The trace.
         """
         if unknown := [name for name in details if name not in _DETAILS]:
             raise unknown_name("column", unknown[0], _DETAILS)

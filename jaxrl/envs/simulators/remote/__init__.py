@@ -1,1 +1,1 @@
-"""Simulators over HTTP. docs/remote.md defines the protocol."""
+"""Simulators over HTTP. docs/reference/protocol.md defines the protocol."""

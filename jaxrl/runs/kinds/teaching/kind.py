@@ -7,6 +7,7 @@ from typing import Any
 
 from jaxrl import teaching
 from jaxrl.core import Agent, Policy
+from jaxrl.core.docstrings import plain_signature
 from jaxrl.errors import UsageError, best_effort, unknown_name
 from jaxrl.runs import findings
 from jaxrl.runs.config import naming
@@ -138,6 +139,7 @@ def open_design(path: Path, best: bool, overrides: Config) -> tuple[Config, Desi
     return stored | given, design, trained
 
 
+@plain_signature
 def assess(
     folder: str | os.PathLike[str],
     *,
@@ -149,12 +151,20 @@ def assess(
     out: str | os.PathLike[str] | None = None,
     **overrides: Any,
 ) -> dict[str, Any]:
-    """Run a trained design in each scenario, write its traces, and give their statistics.
+    """`jaxrl assess` from Python: run a trained design in each scenario, and write its traces.
 
     Args:
-        skill: by default the top one; `scenarios` default to its own.
+        folder: the design's run.
+        episodes: the number of episodes in each scenario.
+        seed: chooses the episodes.
+        skill: the skill to assess; by default the top one.
+        scenarios: by default the skill's own.
+        best: use the weights that did best in a run's evaluations, rather than the last.
         out: by default `assessment` in the folder.
         **overrides: `design=` again, if it was a Python object, and changes to the env.
+
+    Returns:
+        By scenario, what `Assessment.summary` gives.
     """
     config, design, trained = open_design(Path(folder), best, overrides)
     options: Any = {"skill": skill, "scenarios": scenarios, "steps": config.get("eval_steps")}

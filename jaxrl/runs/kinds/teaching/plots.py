@@ -31,7 +31,12 @@ def plot_assessment(
     Its set-points are dashed in green, and its limits in red.
 
     Args:
+        assessment: as `teaching.assess` gives it.
         sensors: the rows; by default the first twelve of the action and the sensors.
+        out: a picture's path, to save it.
+
+    Returns:
+        The Matplotlib figure.
     """
     traces = dict(itertools.islice(assessment.traces.items(), _MOST_COLUMNS))
     known = [*_series(next(iter(traces.values())))]

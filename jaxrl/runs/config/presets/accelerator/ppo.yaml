@@ -1,4 +1,4 @@
-# Sizes for one GPU or TPU. Their returns are unmeasured; docs/runs.md gives their sources.
+# Sizes for one GPU or TPU. Their returns are unmeasured; the manual gives their sources.
 brax/hopper: &brax
   steps: 50000000
   num_envs: 2048
