@@ -22,6 +22,8 @@ MODULES = {
     "optuna": "optuna",
     "onnx": "jax2onnx",
     "language": "tokenizers, safetensors, huggingface_hub, jinja2, pyarrow, math_verify",
+    "serve": "starlette, uvicorn, sqlalchemy, openai",
+    "postgres": "psycopg",
     "offline": "h5py, pyarrow",
     "wandb": "wandb",
     "mlflow": "mlflow",
@@ -61,8 +63,8 @@ def test_a_wheel_with_the_oldest_jax_and_no_extras(run, tmp_path):
     assert float(run("python", "-c", examples(ROOT / "README.md")).stdout) > 400
 
     export = "jaxrl", "export", "trained", "--format", "onnx"
-    assert "pip install 'jaxrl[onnx]'" in run(*export, code=2).stderr
-    run("pip", "install", "jaxrl[onnx]")
+    assert "pip install '.[onnx]'" in run(*export, code=2).stderr
+    run("pip", "install", f"{ROOT}[onnx]")
     run(*export)
     assert list(tmp_path.glob("trained/export/*.onnx"))
 

@@ -156,7 +156,7 @@ class Select(_SideBySide):
 
 
 def _written_alike(offers: Sequence[Named]) -> list[Named]:
-    """Each child's writes, less the names that the children do not all write in one shape."""
+    """Each child's writes, without the names that the children do not all write in one shape."""
     names = []
     for name in offers[0]:
         found = [
@@ -305,7 +305,6 @@ def stateless(function: Callable[[Named], dict[str, Any]]) -> Agent:
         An agent without variables.
 
     Examples:
-        >>> agents.stateless(lambda inputs: {"action": -inputs["obs"]})  # doctest: +ELLIPSIS
-        Stateless(...)
+        >>> opposing = agents.stateless(lambda inputs: {"action": -inputs["obs"]})
     """
     return Stateless(function)

@@ -233,7 +233,7 @@ def _is_variables(node: PyTree) -> bool:
 
 
 def without_frozen(tree: PyTree) -> tuple[PyTree, list[PyTree]]:
-    """A tree less the `frozen` part of any `Variables` in it, and those parts."""
+    """A tree without the `frozen` part of any `Variables` in it, and those parts."""
     nodes, structure = jax.tree.flatten(tree, _is_variables)
     rest = [node._replace(frozen=()) if _is_variables(node) else node for node in nodes]
     return jax.tree.unflatten(structure, rest), [

@@ -45,7 +45,7 @@ class Groups(NamedTuple):
         return jnp.where(self.size > 0, most[self.label], 0)
 
     def centred(self, x: Array) -> Array:
-        """`x` less the mean. Equal members give exactly 0."""
+        """`x` minus the mean. Equal members give exactly 0."""
         # Shifting by a member first keeps rounding in the mean from being divided by an ε later.
         shifted = x - self.max(x)
         return shifted - self.sum(shifted) / jnp.maximum(self.size, 1)

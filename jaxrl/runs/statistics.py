@@ -10,7 +10,7 @@ _MOST_VALUES_AT_ONCE = 2**22
 
 
 def interquartile_mean(values: ArrayLike) -> np.ndarray:
-    """The mean along the last axis, less its lowest and highest quarters, rounded down."""
+    """The mean along the last axis, without its lowest and highest quarters, rounded down."""
     ordered = np.sort(np.asarray(values, float))
     cut = ordered.shape[-1] // 4
     return ordered[..., cut : ordered.shape[-1] - cut].mean(-1)

@@ -95,12 +95,20 @@ def test_sac_learns_softmax_of_q_over_alpha_within_the_mask(key):
     assert metrics["episode_return"].max() <= 1
 
 
-@pytest.mark.parametrize("critic", [agents.mlp(), agents.append_action(Aim.action_space)])
-def test_any_critic_sees_the_action_once(critic, key):
+@pytest.mark.parametrize(
+    ("critic", "layer_inputs"),
+    [
+        # One observation and two action entries. A body that ignores the action gets it after.
+        (agents.mlp((8,)), [1, 8 + 2, 64, 64]),
+        (agents.append_action(Aim.action_space), [1 + 2]),
+        (agents.chain(agents.append_action(Aim.action_space), agents.mlp((8,))), [1 + 2, 8]),
+    ],
+)
+def test_any_critic_sees_the_action_once(critic, layer_inputs, key):
     learner = jaxrl.td3(Aim(), critic=critic)
     params = jax.eval_shape(learner.init, key).networks["critic"].variables.params
-    inputs = {x.shape[0] for x in jax.tree.leaves(params) if x.ndim == 2}
-    assert inputs in ({1, 64, 64 + 2}, {1 + 2})
+    inputs = [x.shape[0] for x in jax.tree.leaves(params) if x.ndim == 2]
+    assert sorted(inputs) == sorted(2 * layer_inputs)  # there are twin critics
 
 
 def recall_learner(name, agent):

@@ -1,4 +1,8 @@
-"""What users stored with a release opens whole in every later one. `tools/store.py` wrote these."""
+"""What users stored with a release opens whole in every later one.
+
+`tools/store.py` wrote these. Release 0.1.0 wrote `format-1`, and `release-0.1.0`, whose runs are on
+inputs that later releases read more closely.
+"""
 
 import json
 import shutil
@@ -7,31 +11,53 @@ import numpy as np
 import pytest
 
 import jaxrl
-from jaxrl.runs.config.syntax import FORMAT, read_config
+from jaxrl.language.sql.groups import Groups
+from jaxrl.language.sql.schema import Database
+from jaxrl.runs.config.syntax import read_config
 from jaxrl.runs.storage.metrics_file import read_metrics
 from tests.cli.conftest import jaxrl as command  # noqa: F401
 from tests.language import tiny
-from tests.probes import quick_only
 from tools.store import HERE, RUNS, STORED
 
 LOOPS = ["on_policy", "off_policy", "offline", "population"]
-SCORED = [name for name in RUNS if name != "imitation"]
+COMPOSITE = ["stages", "sequence", "design"]
+RELEASES = sorted(path.name for path in STORED.iterdir())
+NAMES = [*RUNS, "swf", "shared_ids", "eligible_flags"]
 
 
-@pytest.fixture(params=range(1, FORMAT + 1), ids="format-{}".format)
-def stored(request, tmp_path):
-    folder = shutil.copytree(STORED / f"format-{request.param}", tmp_path / "stored")
+def in_each_release(*names, quick=()):
+    """Run a test on those of these that each release has stored. The quick ones are the oldest."""
+    cases = [(x, name) for name in names for x in RELEASES if (STORED / x / name).exists()]
+    firsts = [next(case for case in cases if case[1] == name) for name in quick]
+    marks = {case: [] if case in firsts else [pytest.mark.slow] for case in cases}
+    return pytest.mark.parametrize(
+        ("release", "name"), [pytest.param(*case, marks=marks[case]) for case in cases]
+    )
+
+
+@pytest.fixture
+def release():
+    return "format-1"
+
+
+@pytest.fixture
+def stored(release, tmp_path):
+    folder = shutil.copytree(STORED / release, tmp_path / "stored")
     shutil.copytree(tiny.folder(), folder / "model")
-    for path in folder.rglob("config.yaml"):
+    for path in [*folder.rglob("config.yaml"), *folder.rglob("*.json")]:
         path.write_text(path.read_text().replace(HERE, str(folder)))
     return folder
+
+
+def test_this_release_has_stored_a_run_of_each_kind():
+    assert {path.name for path in (STORED / f"release-{jaxrl.__version__}").iterdir()} > set(RUNS)
 
 
 def summary(folder):
     return json.loads((folder / "summary.json").read_text())
 
 
-@pytest.mark.parametrize("name", quick_only(SCORED, *LOOPS))
+@in_each_release(*(x for x in NAMES if x != "imitation"), quick=[*LOOPS, "multi_agent"])
 def test_a_run_earns_what_it_earned(name, stored, command):  # noqa: F811
     episodes = read_config(stored / name / "config.yaml").get("eval_episodes", 128)
     options = ["--episodes", episodes, "--json", *(["--sample"] if name == "language" else [])]
@@ -41,11 +67,9 @@ def test_a_run_earns_what_it_earned(name, stored, command):  # noqa: F811
     assert json.loads(output)["mean_return"] == pytest.approx(earned, rel=1e-4)
 
 
-@pytest.mark.parametrize(
-    "name", quick_only([*LOOPS, "sweep", "language", "imitation"], *LOOPS, "sweep")
-)
+@in_each_release(*(x for x in NAMES if x not in COMPOSITE), "sweep", "pbt", quick=[*LOOPS, "sweep"])
 def test_training_goes_on_from_the_checkpoint(name, stored):
-    folder, train = stored / name, jaxrl.sweep if name == "sweep" else jaxrl.run
+    folder, train = stored / name, jaxrl.sweep if name in ("sweep", "pbt") else jaxrl.run
     rows, begun = read_metrics(folder / "metrics.csv"), []
     steps = int(read_config(folder / "config.yaml")["steps"])
 
@@ -60,7 +84,7 @@ def test_training_goes_on_from_the_checkpoint(name, stored):
     assert int(after[-1]["steps"]) == 2 * steps
 
 
-@pytest.mark.parametrize("name", quick_only(["stages", "sequence", "design"], "stages"))
+@in_each_release(*COMPOSITE, quick=["stages"])
 def test_finished_stages_are_kept(name, stored):
     before = summary(stored / name)
     after = jaxrl.run(stored / name, out=stored / name, progress=False).summary
@@ -68,15 +92,51 @@ def test_finished_stages_are_kept(name, stored):
     assert after["eval_return"] == pytest.approx(before["eval_return"], rel=1e-4)
 
 
-def test_a_sweep_gives_each_member(stored):
-    first, second = (jaxrl.load(stored / "sweep", member=n).variables.params for n in range(2))
+@in_each_release("benchmark", "language_sweep")
+def test_a_finished_sweep_of_runs_is_kept_and_drawn(name, stored):
+    before, part = summary(stored / name), "scores" if name == "benchmark" else "ranking"
+    assert jaxrl.sweep(stored / name, progress=False).summary[part] == before[part]
+    assert len(jaxrl.runs.plot(stored / name).legends[0].texts) == 2
+
+
+@in_each_release("tuned")
+def test_a_tuned_priority_schedules_as_it_did(name, stored):
+    before = json.loads((stored / name / "schedule.json").read_text())
+    windows = {"start": tuple(before["starts"]), "count": before["jobs"] // len(before["starts"])}
+    after = jaxrl.runs.schedule(
+        stored / "jobs.csv",
+        [stored / name / "priority.json"],
+        cluster=stored / "nodes.csv",
+        **windows,
+    )
+    assert after["bsld_by_window"] == pytest.approx(before["policies"]["tuned"]["bsld_by_window"])
+
+
+@in_each_release("buffer.db", quick=["buffer.db"])
+def test_a_sql_buffer_gives_its_groups(name, stored):
+    database = Database(str(stored / name), tiny.model().agent)
+    (group,) = Groups(database).take(1, 0, 1, 2)
+    assert [(x.task, x.tokens, x.reward) for x in group] == [("task", [6], 0), ("task", [6], 1)]
+
+
+@in_each_release("gymnasium/simulator.json")
+def test_a_simulators_run_loads_without_the_simulator(name, stored, monkeypatch):
+    monkeypatch.setattr("gymnasium.make", None)
+    policy = jaxrl.load((stored / name).parent)
+    assert policy.act(policy.initial_carry, np.zeros(3, np.float32))[1].shape == (1,)
+
+
+@in_each_release("sweep", quick=["sweep"])
+def test_a_sweep_gives_each_member(name, stored):
+    first, second = (jaxrl.load(stored / name, member=n).variables.params for n in range(2))
     alone = jaxrl.load(stored / "on_policy").variables.params
     assert first.keys() == second.keys() == alone.keys()
     assert str(first) != str(second)
 
 
-def test_collected_experience_is_read_whole(stored):
-    groups = jaxrl.language.read_experience(stored / "experience.jsonl").groups
+@in_each_release("experience.jsonl", quick=["experience.jsonl"])
+def test_collected_experience_is_read_whole(name, stored):
+    groups = jaxrl.language.read_experience(stored / name).groups
     assert [len(group) for group in groups] == [4] * 4
 
 

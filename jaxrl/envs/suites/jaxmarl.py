@@ -1,4 +1,4 @@
-"""JaxMARL's envs. Agents that share their spaces and their name, less its number, form a group."""
+"""JaxMARL's envs. Agents that share their spaces and their name, but for a number, form a group."""
 
 import dataclasses
 import re

@@ -61,7 +61,7 @@ def of_windows(
 
 
 def recorded(jobs: Trace, windows: Sequence[Schedule]) -> list[Schedule]:
-    """The same windows as the log has them, less any jobs whose start it lacks."""
+    """The same windows as the log has them, without any jobs whose start it lacks."""
     if (starts := jobs.details.get("start")) is None:
         return []
 

@@ -56,7 +56,7 @@ def put(config: Config, name: str, value: Any) -> None:
 
 
 def without_replaced(base: Config, given: Config) -> Config:
-    """`base`, less the settings of an env, objective or the like that `given` replaces."""
+    """`base`, without the settings of an env, objective or the like that `given` replaces."""
     given_before = [n for n in NAMED_SETTINGS if base.get(n) and not is_placeholder(base[n])]
     named = [name for name in given_before if name not in FILE_SETTINGS]
     stale = tuple(f"{name}." for name in named if given.get(name, base[name]) != base[name])

@@ -34,7 +34,7 @@ class Graph(NamedTuple):
         return tuple(outputs[name] for name in self.outputs)
 
     def without(self, unread: set[str]) -> "Graph":
-        """The same, less some inputs that decide nothing and their outputs."""
+        """The same, without some inputs that decide nothing and their outputs."""
         return Graph(
             lambda given: self.step(self.inputs | given),
             {name: x for name, x in self.inputs.items() if name not in unread},

@@ -137,6 +137,6 @@ def _ends(env: str, low: float, high: float | None, seen: np.ndarray) -> tuple[f
     if best > low:
         return low, best
     logger.warning(
-        "On %s, %g is no better than random: scores are returns less %g.", env, best, low
+        "On %s, %g is no better than random: scores are returns minus %g.", env, best, low
     )
     return low, low + 1

@@ -50,8 +50,6 @@ def test_columns_after_the_18th_are_ignored(read, endings):
         (with_further(" 7", "", ""), "line 5: This job has 18 fields, but the first has 19"),
         (SWF.replace("\n5 ", " 5 "), "line 5: This job has 36 fields"),
         (with_further(" a", " b", " c").replace("-1 b", "b"), r"line 5: Field 18 \(think"),
-        (swf((1, 0, 5, 1, 3), (1, 9, 5, 1, 4)), "Several jobs have the id 1, so their partial"),
-        (swf((1, 0, 5, 1, 1), (1, 0, 5, 1, 3), (1, 9, 5, 1, 1)), "Several jobs have the id 1"),
     ],
 )
 def test_swf_that_may_be_misread_is_refused(read, content, message):
@@ -164,6 +162,20 @@ def test_a_job_arrives_when_it_is_eligible(read):
     rows = "1|@0|@5|60|2", "2|@1|@1|30|1", "3|@2|Unknown|10|1", "4|@4|@3|20|1"
     trace = read(sacct(*rows, header="JobID|Submit|Eligible|ElapsedRaw|NCPUS"))
     assert brief(trace) == [("2", 1, 30, 1), ("3", 2, 10, 1), ("4", 4, 20, 1), ("1", 5, 60, 2)]
+
+
+def test_an_eligible_cell_that_is_no_time_is_named_and_passed_over(read, caplog):
+    trace = read("id,submit,eligible,run,size\n1,0,5,60,2\n2,1,yes,30,1\n")
+    assert brief(trace) == [("2", 1, 30, 1), ("1", 5, 60, 2)]
+    assert "line 3: eligible 'yes' is not seconds" in caplog.text
+
+
+@pytest.mark.parametrize("statuses", [(3, 4), (1, 3, 1)])
+def test_parts_of_jobs_that_share_an_id_stay_apart_with_a_warning(read, caplog, statuses):
+    sharing = [(1, time, 5, 1, status) for time, status in enumerate(statuses)]
+    trace = read(swf(*sharing, (2, 8, 3, 1, 2), (2, 8, 4, 1, 3)))
+    assert trace.run.tolist() == [5] * len(statuses) + [7]
+    assert "Several jobs have the id 1, so their partial" in caplog.text
 
 
 def test_time_suspended_is_not_run_time(read):

@@ -43,6 +43,7 @@ class _Rows(NamedTuple):
     states: np.ndarray
     identities: np.ndarray  # a hash of the cells in which two records of one run agree
     values: dict[str, np.ndarray]  # by role
+    doubts: list[str]
 
 
 def read(path: Path, header: delimited.Header) -> Jobs:
@@ -76,7 +77,7 @@ def read(path: Path, header: delimited.Header) -> Jobs:
             dropped[cause] = number
         kept &= ~unusable
     ended = kept & (rows.states == _ENDED)
-    doubts = _namesakes(ids[ended], values["submit"][ended]) if ids_recur else []
+    doubts = rows.doubts + (_namesakes(ids[ended], values["submit"][ended]) if ids_recur else [])
     size = np.max([values[role] for role in ("size", "requested") if role in values], axis=0)
     details = {name: column[kept] for name, column in further.details(size).items()}
     if further.cells.clock not in (None, cells.clock) and details.pop("start", None) is not None:
@@ -129,6 +130,7 @@ def _parse(
     # Slurm tells runs apart by these. Elsewhere any cell might, such as a task's number.
     roles = ("id", "cluster", "submit", "start", "size", "requested")
     identity = operator.itemgetter(*(chosen[role].position for role in roles if role in chosen))
+    doubts: list[str] = []
     for number, cells in rows:
         state = _state(cells[state_column.position]) if state_column else _ENDED
         # sacct gives a running job the time that it has had so far.
@@ -145,9 +147,14 @@ def _parse(
                 append(parser(text, column))
             except BadCell as error:
                 cause = "is cut short. Export with sacct -P." if text.endswith("+") else error
-                raise line_error(number, f"{column.title} {quoted(text)} {cause}") from None
+                fault = line_error(number, f"{column.title} {quoted(text)} {cause}")
+                # Release 0.1.0 passed over this column, and its runs must still open.
+                if column is not chosen.get("eligible"):
+                    raise fault from None
+                append(UNKNOWN)
+                doubts = doubts or [f"{fault} Every such job waits from its submit time."]
     numbers = {role: np.array(column) for role, column in values.items()}
-    return _Rows(ids, np.array(states), np.array(identities), numbers)
+    return _Rows(ids, np.array(states), np.array(identities), numbers, doubts)
 
 
 @functools.lru_cache(256)

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
 
 from jaxrl.envs.cluster.traces.formats.jobs import SAME_JOB, Jobs
-from jaxrl.errors import UsageError
 from jaxrl.tables.text import line_error, quoted
 
 FIELDS = (
@@ -68,13 +67,14 @@ def read(blocks: Iterable[tuple[int, str]]) -> Jobs:
         first_job = first_job or next((_fields(x) for x in lines if not _NOT_A_JOB.match(x)), [])
         tables.append(_table(lines, first, first_job[len(FIELDS) :])[:, _USED])
     records = np.concatenate(tables)
-    ids, submit, run, allocated, requested, estimate, _, *further = _whole_jobs(records).T
+    whole, doubts = _whole_jobs(records)
+    ids, submit, run, allocated, requested, estimate, _, *further = whole.T
     if np.all((ids % 1 == 0) & (np.abs(ids) < 2**53)):
         ids = ids.astype(np.int64)
     size, nodes = np.maximum(allocated, requested), stated.get("MaxNodes", [None])[0]
     processors = stated.get("MaxProcs", [nodes])[0]
     dropped = {SAME_JOB: len(records) - len(ids)} if len(ids) < len(records) else {}
-    doubts = [
+    doubts += [
         f"{name} is given as {values[0]} and as {other}. The first counts; to state the cluster's "
         "size, give processors=N or --processors N."
         for name, values in stated.items()
@@ -96,28 +96,32 @@ def _details(submit: np.ndarray, size: np.ndarray, *fields: np.ndarray) -> dict[
     return {name: column for name, column in details.items() if np.any(column >= 0)}
 
 
-def _whole_jobs(records: np.ndarray) -> np.ndarray:
-    """One record for a job that ran in parts: its summary line, or else the parts added up."""
+def _whole_jobs(records: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """One record for a job that ran in parts: its summary line, or else the parts added up.
+
+    Also gives a warning if jobs share an id, whose records are then left as they are.
+    """
     ids, status = records[:, 0], records[:, 6]
     is_last = np.isin(status, _LAST_PARTS)
     is_part = is_last | (status == _CONTINUED)
     if not is_part.any():
-        return records
+        return records, []
     is_summary = ~is_part & np.isin(ids, ids[is_part])
-    for ends in (is_last, is_summary):
-        names, counts = np.unique(ids[ends], return_counts=True)
-        if np.any(counts > 1):
-            raise UsageError(
-                f"Several jobs have the id {names[counts > 1][0]:.15g}, so their partial "
-                "executions (status 2, 3 or 4) cannot be told apart. Give each job its own id."
-            )
+    counted = (np.unique(ids[ends], return_counts=True) for ends in (is_last, is_summary))
+    shared = np.concatenate([names[counts > 1] for names, counts in counted])
+    is_part &= ~np.isin(ids, shared)
+    doubts = [
+        f"Several jobs have the id {name:.15g}, so their partial executions (status 2, 3 or 4) "
+        "cannot be told apart. Each record of such an id is replayed as a job."
+        for name in shared[:1]
+    ]
     parts = np.flatnonzero(is_part & ~np.isin(ids, ids[is_summary]))
     _, firsts, job = np.unique(ids[parts], return_index=True, return_inverse=True)
     whole, runs = records[parts[firsts]], records[parts, 2]
     np.maximum.at(whole[:, 3:6], job, records[parts, 3:6])  # the sizes and the estimate
     whole[:, 2] = np.where(np.bincount(job, runs < 0), -1, np.bincount(job, runs))
     records[parts[firsts]], is_part[parts[firsts]] = whole, False
-    return records[~is_part]
+    return records[~is_part], doubts
 
 
 def _count_titles(lines: Sequence[str]) -> int:

@@ -1,0 +1,49 @@
+format: 1
+learner: es
+env:
+  name: cluster/trace
+  trace: /stored/swf.swf
+  processors: 8
+  start: 0
+  stop: null
+  count: 16
+  protocol: standard
+  backfill: easy
+  slots: 16
+  running_slots: null
+  worst_wait_weight: 0.0
+  jobs_checksum: crc32-be16e5c3
+steps: 512
+num_envs: 4
+population: 4
+rollout_length: null
+sigma: 0.1
+normalize_obs: false
+hidden:
+- 4
+activation: tanh
+agent: null
+weight_decay: 0.0
+objective: null
+learning_rate: 0.05
+max_grad_norm: null
+anneal_to: 1.0
+anneal_steps: null
+optimizer: null
+seed: 0
+eval_episodes: 4
+eval_steps: null
+eval_every: 512
+checkpoint_every: null
+log_every: 256
+keep_checkpoints: 3
+init_from: null
+devices: null
+versions:
+  jaxrl: 0.1.0
+  jax: 0.10.2
+  flax: 0.12.8
+  optax: 0.2.9
+  gymnax: 1.1.0
+  brax: 0.14.2
+  orbax-checkpoint: 0.11.36

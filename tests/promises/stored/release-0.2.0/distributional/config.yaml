@@ -1,0 +1,64 @@
+format: 1
+learner: c51
+env:
+  name: CartPole-v1
+  max_steps: 40
+  gravity: 9.8
+  masscart: 1.0
+  masspole: 0.1
+  length: 0.5
+  force_mag: 10.0
+  tau: 0.02
+  theta_threshold_radians: 0.20943951023931953
+  x_threshold: 2.4
+steps: 64
+num_envs: 4
+rollout_length: null
+batch_size: 4
+buffer_size: 128
+warmup_steps: 8
+updates_per_step: 0.25
+burn_in: null
+sequence_length: null
+priority_exponent: null
+priority_correction: 0.5
+gamma: 0.99
+tau: 0.01
+target_period: 1
+epsilon: 0.05
+epsilon_steps: null
+normalize_obs: false
+hidden:
+- 4
+activation: relu
+agent: null
+dueling: false
+reward_scale: 1.0
+n_steps: 1
+double: true
+objective: null
+learning_rate: 0.001
+max_grad_norm: 10.0
+anneal_to: 1.0
+anneal_steps: null
+optimizer: null
+atoms: 5
+v_min: -100.0
+v_max: 100.0
+seed: 0
+eval_episodes: 4
+eval_steps: null
+eval_every: 64
+checkpoint_every: null
+log_every: 32
+keep_checkpoints: 3
+init_from: null
+devices: null
+versions:
+  jaxrl: 0.2.0
+  jax: 0.10.2
+  flax: 0.12.8
+  optax: 0.2.9
+  gymnax: 1.1.0
+  brax: 0.14.2
+  orbax-checkpoint: 0.11.36

@@ -1,0 +1,41 @@
+format: 1
+learner: sft
+model:
+  name: /stored/model
+  dtype: bfloat16
+  revision: null
+num_envs: 2
+rollout_length: 4
+num_microbatches: 1
+pairs: false
+lora_rank: 2
+lora_alpha: null
+remat: true
+objective: null
+learning_rate: 0.0001
+weight_decay: 0.01
+max_grad_norm: 1.0
+anneal_to: 1.0
+anneal_steps: null
+optimizer: null
+mode: train
+eval_samples: 1
+samples_logged: 4
+seed: 0
+eval_episodes: 128
+eval_every: null
+checkpoint_every: null
+keep_checkpoints: 3
+init_from: null
+devices: null
+tasks: /stored/tasks.jsonl
+steps: 16
+checksum: crcfee21448
+versions:
+  jaxrl: 0.2.0
+  jax: 0.10.2
+  flax: 0.12.8
+  optax: 0.2.9
+  gymnax: 1.1.0
+  brax: 0.14.2
+  orbax-checkpoint: 0.11.36

@@ -1,0 +1,57 @@
+format: 1
+learner: grpo
+model:
+  name: /stored/model
+  dtype: bfloat16
+  revision: null
+num_envs: 8
+group_size: 4
+rollout_length: 2
+reply_length: null
+temperature: 1.0
+top_k: null
+top_p: null
+stop: []
+num_epochs: 1
+num_minibatches: 1
+num_microbatches: 1
+gamma: 1.0
+rescore: false
+sync_interval: 1
+sync_offset: 0
+max_staleness: null
+buffer: null
+expert: null
+expert_share: 0.5
+lora_rank: 2
+lora_alpha: null
+remat: true
+objective: null
+learning_rate: 0.01
+weight_decay: 0.01
+max_grad_norm: 1.0
+anneal_to: 1.0
+anneal_steps: null
+optimizer: null
+mode: train
+eval_samples: 1
+samples_logged: 4
+seed: 0
+eval_episodes: 128
+eval_every: null
+checkpoint_every: null
+keep_checkpoints: 3
+init_from: null
+devices: null
+tasks: /stored/tasks.jsonl
+reward: tests.language.tiny:accuracy
+steps: 32
+checksum: crcd6fb4c92
+versions:
+  jaxrl: 0.2.0
+  jax: 0.10.2
+  flax: 0.12.8
+  optax: 0.2.9
+  gymnax: 1.1.0
+  brax: 0.14.2
+  orbax-checkpoint: 0.11.36

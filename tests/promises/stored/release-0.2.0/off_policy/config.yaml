@@ -1,0 +1,65 @@
+format: 1
+learner: sac
+env:
+  name: Pendulum-v1
+  max_steps: 8
+  max_speed: 8.0
+  max_torque: 2.0
+  dt: 0.05
+  g: 10.0
+  m: 1.0
+  l: 1.0
+steps: 64
+num_envs: 1
+rollout_length: null
+batch_size: 4
+buffer_size: 128
+warmup_steps: 8
+updates_per_step: 1.0
+burn_in: null
+sequence_length: null
+priority_exponent: null
+priority_correction: 0.5
+actor_period: 1
+num_critics: 2
+gamma: 0.99
+tau: 0.005
+temperature: 1.0
+normalize_obs: false
+hidden:
+- 4
+activation: relu
+agent: null
+critic: null
+shared_torso: false
+actor_keys: null
+critic_keys: null
+reward_scale: 1.0
+n_steps: 1
+learn_temperature: true
+target_entropy: null
+objective: null
+learning_rate: 0.001
+critic_learning_rate: null
+adam_beta1: 0.9
+max_grad_norm: null
+anneal_to: 1.0
+anneal_steps: null
+optimizer: null
+seed: 0
+eval_episodes: 4
+eval_steps: null
+eval_every: 64
+checkpoint_every: null
+log_every: 32
+keep_checkpoints: 3
+init_from: null
+devices: null
+versions:
+  jaxrl: 0.2.0
+  jax: 0.10.2
+  flax: 0.12.8
+  optax: 0.2.9
+  gymnax: 1.1.0
+  brax: 0.14.2
+  orbax-checkpoint: 0.11.36

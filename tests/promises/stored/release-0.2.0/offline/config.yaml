@@ -1,0 +1,45 @@
+format: 1
+learner: bc
+env:
+  name: Pendulum-v1
+  max_steps: 8
+  max_speed: 8.0
+  max_torque: 2.0
+  dt: 0.05
+  g: 10.0
+  m: 1.0
+  l: 1.0
+data: /stored/data-v0
+steps: 64
+batch_size: 4
+burn_in: 0
+sequence_length: null
+normalize_obs: false
+hidden:
+- 4
+activation: tanh
+agent: null
+objective: null
+learning_rate: 0.003
+max_grad_norm: 2.0
+anneal_to: 0.1
+anneal_steps: null
+optimizer: null
+seed: 0
+eval_episodes: 4
+eval_steps: null
+eval_every: 64
+checkpoint_every: null
+log_every: 32
+keep_checkpoints: 3
+init_from: null
+devices: null
+data_checksum: crc32-a0f6dbe5
+versions:
+  jaxrl: 0.2.0
+  jax: 0.10.2
+  flax: 0.12.8
+  optax: 0.2.9
+  gymnax: 1.1.0
+  brax: 0.14.2
+  orbax-checkpoint: 0.11.36

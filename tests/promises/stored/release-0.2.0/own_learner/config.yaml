@@ -1,0 +1,34 @@
+format: 1
+learner: tests.runs.own:algo
+env:
+  name: CartPole-v1
+  max_steps: 40
+  gravity: 9.8
+  masscart: 1.0
+  masspole: 0.1
+  length: 0.5
+  force_mag: 10.0
+  tau: 0.02
+  theta_threshold_radians: 0.20943951023931953
+  x_threshold: 2.4
+weight: 0.5
+Width: []
+optimizer: quick
+seed: 0
+eval_episodes: 4
+eval_steps: null
+eval_every: 64
+checkpoint_every: null
+log_every: 32
+keep_checkpoints: 3
+init_from: null
+devices: null
+steps: 256
+versions:
+  jaxrl: 0.2.0
+  jax: 0.10.2
+  flax: 0.12.8
+  optax: 0.2.9
+  gymnax: 1.1.0
+  brax: 0.14.2
+  orbax-checkpoint: 0.11.36
