@@ -9,6 +9,7 @@ import importlib
 import inspect
 import re
 import typing
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import griffe
@@ -17,25 +18,38 @@ from jaxrl.core.docstrings import described_arguments
 from jaxrl.core.settings import alternatives
 from tools import api
 
+_ONE_RESULT: Any = {"returns_named_value": False, "returns_multiple_items": False}
+
 
 class PublicApi(griffe.Extension):
     def on_package(self, *, pkg: griffe.Module, **options: Any) -> None:
         homes: dict[int, str] = {}
+        modules = {package: pkg.modules_collection[package] for package in api.packages()}
+        defined = {
+            (package, name): _target(modules[package][name])
+            for package, names in api.packages().items()
+            for name in names
+        }
         for package, names in api.packages().items():
-            module = pkg.modules_collection[package]
-            repeated = []
+            module, repeated = modules[package], []
+            for member in module.members.values():
+                member.public = False
             for name, value in names.items():
                 home = homes.setdefault(id(value), f"{package}.{name}")
                 if home != f"{package}.{name}":
                     repeated.append(f"[`{name}`][{home}]")
-                elif inspect.isclass(value) or api.parameters(value) is not None:
-                    _describe(_target(module[name]), value)
-            module.exports = [x for x in names if homes[id(names[x])] == f"{package}.{x}"]
+                    continue
+                found = _described(defined[package, name], value)
+                if found.parent is not module:
+                    found = griffe.Alias(name, found, parent=module)
+                found.public, module.members[name] = True, found
             about = inspect.getdoc(importlib.import_module(package)) or ""
             also = f"\n\nThese are here too: {', '.join(repeated)}." * bool(repeated)
-            module.docstring = griffe.Docstring(about + also, parent=module)
-            for name, member in module.members.items():
-                member.public = name in module.exports
+            module.docstring = _docstring(about + also, module)
+
+
+def _docstring(text: str, parent: Any) -> griffe.Docstring:
+    return griffe.Docstring(text, parent=parent, parser="google", parser_options=_ONE_RESULT)
 
 
 def _target(found: Any) -> Any:
@@ -44,17 +58,21 @@ def _target(found: Any) -> Any:
     return _target(found[found.name]) if found.is_module else found
 
 
-def _describe(found: Any, value: Any) -> None:
-    if isinstance(value, property):
-        return
+def _described(found: Any, value: Any) -> Any:
     text, parameters = inspect.getdoc(value) or "", api.parameters(value)
     if not inspect.isclass(value):
-        if not found.is_function:  # made by a call, such as `with_defaults`
-            found.parent.set_member(found.name, found := griffe.Function(found.name))
-        found.docstring = griffe.Docstring(text, parent=found)
-        found.parameters = _parameters(parameters or [], found.docstring)
-        found.returns = _annotation(inspect.signature(value).return_annotation, found.docstring)
-        return
+        if parameters is None:  # a constant or a property
+            return found
+        function = griffe.Function(found.name, parent=found.parent)
+        function.labels, function.docstring = (
+            found.labels - {"module-attribute"},
+            _docstring(text, function),
+        )
+        function.parameters = _parameters(parameters, function.docstring)
+        function.returns = _annotation(
+            inspect.signature(value).return_annotation, function.docstring
+        )
+        return function
     known = dict(found.all_members)
     found.members.clear()
     found.bases = [x for x in found.bases if api.is_public_name(str(x))]
@@ -63,14 +81,14 @@ def _describe(found: Any, value: Any) -> None:
         init = griffe.Function("__init__")
         found.set_member("__init__", init)
         init.public = False
-        init.parameters = _parameters(parameters, griffe.Docstring("", parent=found))
-    found.docstring = griffe.Docstring(text, parent=found)
+        init.parameters = _parameters(parameters, _docstring("", found))
+    found.docstring = _docstring(text, found)
     for name, member in api.members(value).items():
-        own = griffe.Attribute(name) if isinstance(member, property) else griffe.Function(name)
-        own.docstring = griffe.Docstring(inspect.getdoc(member) or "", parent=own)
+        own = griffe.Attribute(name, parent=found)
+        own.docstring = _docstring(inspect.getdoc(member) or "", own)
         own.labels = known[name].labels if name in known else set()
-        found.set_member(name, own)
-        _describe(own, member)
+        found.set_member(name, _described(own, member))
+    return found
 
 
 def _parameters(given: list[inspect.Parameter], scope: griffe.Docstring) -> griffe.Parameters:
@@ -113,7 +131,7 @@ def _type_name(annotation: Any) -> str:
         return _type_name(arguments[0])
     if origin is typing.Literal:
         return f"Literal[{', '.join(map(repr, arguments))}]"
-    if origin in (tuple, list, dict):
+    if origin in (tuple, list, dict, Sequence, Mapping):
         return f"{origin.__name__}[{', '.join(map(_type_name, arguments))}]"
     shown = getattr(origin or annotation, "__name__", None) or str(annotation)
     return {"NoneType": "None", "Ellipsis": "..."}.get(shown, re.sub(r"\w+\.(?=\w)", "", shown))
