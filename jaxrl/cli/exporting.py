@@ -23,7 +23,9 @@ def export(
     guard: Annotated[
         bool, option("Survive readings that are not finite. Any flag below implies it.", "--guard")
     ] = False,
-    fallback: Annotated[str | None, option("The action on a fault, or hold; 0 by default.")] = None,
+    fallback: Annotated[
+        str | None, option("The action on a fault, or hold; by default the nearest to 0.")
+    ] = None,
     low: Annotated[str | None, option("The least action: a number, or [one,each].")] = None,
     high: Annotated[str | None, option("The greatest action.")] = None,
     rate: Annotated[str | None, option("The most that the action changes in a step.")] = None,
@@ -32,7 +34,7 @@ def export(
         str | None, option("What acts outside the envelope: my.module:controller, or a run.")
     ] = None,
 ) -> None:
-    """Write a run's greedy policy, with its normaliser and memory, as StableHLO and ONNX.
+    """Write a run's greedy policy, with its normaliser and recurrent state, as StableHLO and ONNX.
 
     A language model is written as Hugging Face weights and, if it has one, as a PEFT adapter.
 

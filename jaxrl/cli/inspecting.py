@@ -219,12 +219,16 @@ def list_names(
     name: Annotated[
         str | None, typer.Argument(help="A learner, an env, objective=NAME, or SUITE/.")
     ] = None,
+    env: Annotated[
+        str | None, typer.Argument(help="After a learner: show its preset for this env.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """List the learners, objectives, agents, envs and presets, or the settings of one.
 
     \b
     jaxrl list ppo
+    jaxrl list ppo CartPole-v1
     jaxrl list cluster/deeprm
     jaxrl list jumanji/
     """
@@ -233,7 +237,7 @@ def list_names(
         from jaxrl.runs.config.settings import show
 
         are_names = name is None or name.endswith("/")
-        found: dict[str, Any] = catalogue(name) if are_names else defaults(str(name))
+        found: dict[str, Any] = catalogue(name) if are_names else defaults(str(name), env)
     if json:
         print_json(found)
     elif are_names:

@@ -32,7 +32,7 @@ def place(
     ] = False,
     seed: Seed = 1,
     best: Annotated[bool, typer.Option("--best", help="Use each run's best weights.")] = False,
-    out: Annotated[Path | None, option("A folder for the figures and the curves' plot.")] = None,
+    out: Annotated[Path | None, option("A folder for the results and the curves' plot.")] = None,
     json: Json = False,
 ) -> None:
     """Place pods that share GPUs on nodes, under several policies. Without files, generated ones.

@@ -48,7 +48,7 @@ def print_schedule(result: dict[str, Any]) -> None:
     print_table(["policy", *columns.values()], cells)
     for group in ("partition", "user"):
         if len(result.get(f"by_{group}", ())) > 1:
-            _print_groups(group, result[f"by_{group}"], rows)
+            _print_groups(group, result[f"by_{group}"], rows, windows)
 
 
 def _about(result: dict[str, Any], windows: int) -> list[str]:
@@ -64,7 +64,9 @@ def _about(result: dict[str, Any], windows: int) -> list[str]:
     return [*about, f"times in {result['time_unit']}"]
 
 
-def _print_groups(group: str, sizes: dict[str, Any], rows: list[tuple[str, Any]]) -> None:
+def _print_groups(
+    group: str, sizes: dict[str, Any], rows: list[tuple[str, Any]], windows: int
+) -> None:
     def waits(name: str) -> list[Any]:
         found = [own[f"by_{group}"].get(name) for _, own in rows]
         return [round(x["avg_wait"]) if x else "" for x in found]
@@ -72,7 +74,8 @@ def _print_groups(group: str, sizes: dict[str, Any], rows: list[tuple[str, Any]]
     most = f", for the {_MOST_GROUPS} of {len(sizes):,} with the most jobs"
     print(f"\nMean wait by {group}{most if len(sizes) > _MOST_GROUPS else ''}")
     cells = [[name, sizes[name]["jobs"], *waits(name)] for name in list(sizes)[:_MOST_GROUPS]]
-    print_table([group, "jobs", *(label for label, _ in rows)], cells)
+    counted = "jobs" if windows == 1 else "jobs in all windows"
+    print_table([group, counted, *(label for label, _ in rows)], cells)
 
 
 def print_tuning(result: dict[str, Any], out: Path | None) -> None:

@@ -89,7 +89,10 @@ def tune(
     load: Load = None,
     train_percent: Annotated[int, typer.Option(help="The part of the jobs to fit.")] = 60,
     test_from: Annotated[str | None, option("Or the date at which the test jobs begin.")] = None,
-    count: Annotated[int | None, option("The jobs in a test window; usually 1,024.")] = None,
+    count: Annotated[
+        int | None,
+        option("The jobs in a test window; 1,024, or a third of the later jobs if that is fewer."),
+    ] = None,
     worst_wait: Annotated[
         float | None, option("The hours that a job may wait, or inf. Default: as now or under SJF.")
     ] = None,

@@ -175,18 +175,23 @@ def _from_factory(path: str, settings: dict[str, Any]) -> Env:
             f"{path!r} is {factory!r}; name an Env class or a function that gives one."
         )
     signature = inspect.signature(factory)
-    ours = [name for name in _SIMULATOR_OPTIONS if name not in signature.parameters]
-    own = {name: value for name, value in settings.items() if name not in ours}
+    takes_any = any(x.kind == x.VAR_KEYWORD for x in signature.parameters.values())
+    # What a function does not take may be a setting of the env that it gives.
+    later = _SIMULATOR_OPTIONS if takes_any or inspect.isclass(factory) else settings
+    own = {k: x for k, x in settings.items() if k in signature.parameters or k not in later}
     coerce_arguments(path, signature, {}, (), own)
-    env = factory(**own)
+    env, rest = factory(**own), {k: x for k, x in settings.items() if k not in own}
+    if isinstance(env, Env) and takes_any:
+        return factory(**settings) if rest else env
+    known = env.current_settings() if isinstance(env, Env) else _SIMULATOR_OPTIONS
+    for name in rest.keys() - set(known):
+        raise unknown_name(f"{path} setting", name, dict.fromkeys([*signature.parameters, *known]))
     if isinstance(env, Env):
-        coerce_arguments(path, signature, {}, (), settings)
-        return env if len(own) == len(settings) else factory(**settings)
+        return env.replace(**rest) if rest else env
     if not all(hasattr(env, name) for name in ("unwrapped", "observation_space", "close")):
         raise UsageError(
             f"{path!r} gave a {type(env).__name__}, not a jaxrl.Env or a gymnasium.Env. Adapt an "
             "env of another suite with jaxrl.from_gymnax, from_brax or their like in jaxrl.envs."
         )
     env.close()
-    options = {name: settings[name] for name in settings.keys() - own.keys()}
-    return from_gymnasium(functools.partial(factory, **own), **options).replace(made_from=path)
+    return from_gymnasium(functools.partial(factory, **own), **rest).replace(made_from=path)

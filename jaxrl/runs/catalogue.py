@@ -1,8 +1,9 @@
 """What `jaxrl list` shows."""
 
 from jaxrl.envs.registry import env_names
-from jaxrl.errors import unknown_name
+from jaxrl.errors import UsageError, unknown_name
 from jaxrl.runs.config.naming import LEARNERS, OBJECTIVES
+from jaxrl.runs.config.preset_files import preset_for
 from jaxrl.runs.config.settings import Config
 from jaxrl.runs.kinds.registry import all_kinds
 
@@ -18,8 +19,14 @@ def catalogue(suite: str | None = None) -> dict[str, list[str]]:
     return names
 
 
-def defaults(name: str) -> Config:
-    """The settings of a learner, an objective or an env, with their defaults."""
+def defaults(name: str, env: str | None = None) -> Config:
+    """The settings of a learner, an objective or an env, as a run on `env` starts from them."""
+    if env is not None:
+        if not (preset := preset_for(name, env)):
+            raise UsageError(
+                f"{name} has no preset for {env}. `jaxrl list {name}` has its defaults."
+            )
+        return defaults(name) | preset
     for kind in all_kinds():
         if (found := kind.defaults(name)) is not None:
             return found

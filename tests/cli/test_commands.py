@@ -49,6 +49,12 @@ def test_list_shows_names_and_settings(jaxrl):
     assert "group_size" in jaxrl("list", "grpo")[1]
 
 
+def test_list_shows_a_preset_over_the_defaults(jaxrl):
+    shown = json.loads(jaxrl("list", "ppo", "CartPole-v1", "--json")[1])
+    assert (shown["steps"], shown["clip"]) == (200_000, 0.2)
+    assert "td3 has no preset for mixer" in jaxrl("list", "td3", "mixer")[2]
+
+
 def test_help_does_not_import_jax():
     check = "import sys, jaxrl.cli; sys.exit('jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0

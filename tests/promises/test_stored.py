@@ -64,14 +64,15 @@ def test_a_run_earns_what_it_earned(name, stored, command):  # noqa: F811
     code, output, message = command("eval", stored / name, *options)
     assert code == 0, message
     earned = summary(stored / name / ("task_2" if name == "sequence" else ""))["eval_return"]
-    assert json.loads(output)["mean_return"] == pytest.approx(earned, rel=1e-4)
+    tolerance = 2e-3 if name == "placement" else 1e-4  # rounding decides between nodes that tie
+    assert json.loads(output)["mean_return"] == pytest.approx(earned, rel=tolerance)
 
 
 @in_each_release(*(x for x in NAMES if x not in COMPOSITE), "sweep", "pbt", quick=[*LOOPS, "sweep"])
 def test_training_goes_on_from_the_checkpoint(name, stored):
     folder, train = stored / name, jaxrl.sweep if name in ("sweep", "pbt") else jaxrl.run
     rows, begun = read_metrics(folder / "metrics.csv"), []
-    steps = int(read_config(folder / "config.yaml")["steps"])
+    steps = int(rows[-1]["steps"])
 
     class Start(jaxrl.runs.Callback):
         def start(self, member, steps):
@@ -95,7 +96,9 @@ def test_finished_stages_are_kept(name, stored):
 @in_each_release("benchmark", "language_sweep")
 def test_a_finished_sweep_of_runs_is_kept_and_drawn(name, stored):
     before, part = summary(stored / name), "scores" if name == "benchmark" else "ranking"
-    assert jaxrl.sweep(stored / name, progress=False).summary[part] == before[part]
+    (stored / name / "summary.json").unlink()
+    jaxrl.sweep(stored / name, progress=False)
+    assert summary(stored / name)[part] == before[part]
     assert len(jaxrl.runs.plot(stored / name).legends[0].texts) == 2
 
 

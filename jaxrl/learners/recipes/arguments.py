@@ -16,11 +16,7 @@ SETTINGS = {
     "hidden": "the widths of the default network's hidden layers.",
     "activation": "their activation function, or its name in `jax.nn`.",
     "agent": "the network up to its head, in place of `hidden` and `activation`.",
-    "critic": (
-        "the critic's network up to its head; by default a second copy of `agent`. A critic of "
-        "continuous actions joins the action to these features and adds the layers of `hidden`, "
-        "unless it reads `action` itself, which it should do after any recurrent layer."
-    ),
+    "critic": "the critic's network up to its head; by default a second copy of `agent`.",
     "shared_torso": "start the critic from the actor's features. Otherwise they share no weights.",
     "actor_keys": "the entries of a dict observation that the actor reads; by default all.",
     "critic_keys": "the entries that the critic reads, such as privileged ones; by default all.",
@@ -52,11 +48,16 @@ EPISODIC_SETTINGS = SETTINGS | {
 }
 
 REPLAY_SETTINGS = SETTINGS | {
+    "critic": (
+        "each critic's network up to its head; by default a second copy of `agent`. A continuous "
+        "action joins these features, and the layers of `hidden` follow, unless this network reads "
+        "`action` itself. It should do that after any recurrent layer."
+    ),
     "rollout_length": "the time steps in an iteration; by default the fewest that make an update.",
     "batch_size": "the transitions, or sequences, in a minibatch.",
     "buffer_size": "the transitions that the replay buffer holds. It stays on the device.",
     "warmup_steps": "the steps of uniformly random actions before the first update.",
-    "updates_per_step": "the update-to-data ratio. It sets a count, so it cannot be traced.",
+    "updates_per_step": "the update-to-data (UTD) or replay ratio. It cannot be traced.",
     "burn_in": (
         "the steps without a loss that begin each replayed sequence; by default 0, or 8 for a "
         "recurrent network. The recurrent state starts afresh, so cover what must be remembered."
@@ -81,4 +82,5 @@ OFFLINE_SETTINGS = SETTINGS | {
     "burn_in": "the first steps of a window, which get no loss unless they begin the episode.",
     "sequence_length": "a window's steps with a loss; by default 1, or 16 if recurrent.",
     "tau": REPLAY_SETTINGS["tau"],
+    "critic": REPLAY_SETTINGS["critic"],
 }

@@ -62,9 +62,13 @@ def within_envelope(main: Graph, backup: Graph | None, limits: Limits, examples:
     """
     other = backup or Graph(lambda _: {}, {}, [], {})
     own = {name: f"backup_{name}" for name in other.carry}
+    # Or a sensor that dies during a shutdown would hold the action where the shutdown has got to.
+    latch = {"was_outside": "1 if the last sound readings were outside the envelope"}
+    latch = latch if limits.holds else {}
 
     def step(given: Named) -> Arrays:
         (outside, is_unknown), ours = _position(given, limits), main.step(given)
+        outside |= is_unknown & (given["was_outside"] > 0) if latch else False
         theirs = other.step({name: given[own.get(name, name)] for name in other.inputs})
         is_faulty = ours["fault"] | is_unknown
         outputs = {
@@ -79,6 +83,7 @@ def within_envelope(main: Graph, backup: Graph | None, limits: Limits, examples:
         for old, new in own.items():
             idle = jnp.where(is_faulty, given[new], other.inputs[old])
             outputs[f"next_{new}"] = jnp.where(outside, theirs[f"next_{old}"], idle)
+        outputs |= {f"next_{name}": jnp.float32(outside) for name in latch}
         unanswered = (outside & theirs.get("fault", True)) | (~outside & is_faulty)
         fault = is_faulty | (outside & theirs.get("fault", False))
         return outputs | {"fault": fault, "outside_envelope": outside, "unanswered": unanswered}
@@ -87,6 +92,7 @@ def within_envelope(main: Graph, backup: Graph | None, limits: Limits, examples:
     inputs = {name: x for name, x in examples.items() if name in read}
     inputs |= {own.get(name, name): x for name, x in other.inputs.items()}
     carry = main.carry | {new: f"the backup's {other.carry[x]}".strip() for x, new in own.items()}
+    inputs, carry = inputs | dict.fromkeys(latch, np.zeros((), np.float32)), carry | latch
     outputs = [*limits.low, *(f"next_{name}" for name in carry), "fault", "outside_envelope"]
     return main._replace(step=step, inputs=inputs, outputs=outputs, carry=carry)
 

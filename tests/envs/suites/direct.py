@@ -46,9 +46,8 @@ class Jumanji(Direct):
     def step(self, key, state, action):
         spec = self.env.action_spec
         if action.shape != spec.shape:
-            action = jnp.array(np.stack(np.indices(spec.num_values), -1)).reshape(-1, *spec.shape)[
-                action
-            ]
+            choices = np.stack(np.indices(np.asarray(spec.num_values).tolist()), -1)
+            action = jnp.array(choices.reshape(-1, *spec.shape))[action]
         state, timestep = self.env.step(state, action.astype(spec.dtype))
         obs = timestep.observation
         if type(self.env).__name__ == "FlatPack":  # where nothing fits, the adapter allows anything

@@ -7,8 +7,8 @@ import jaxrl
 from jaxrl import UsageError
 from jaxrl.core import trees
 from jaxrl.core.env import reset_env, step_env
-from jaxrl.core.stepping import rollout
-from tests.probes import Walk, always, close
+from tests.core.stepping.test_rollout import roll
+from tests.probes import Walk, close
 
 # MNISTBandit downloads its data.
 GYMNAX = [n for n in jaxrl.envs.env_names() if "/" not in n and not n.startswith("MNIST")]
@@ -63,15 +63,9 @@ def test_every_env_keeps_to_the_protocol(name):
 
 
 @pytest.mark.slow
-def test_brax_draws_a_fresh_start_for_each_episode(key):
+def test_brax_draws_a_fresh_start_for_each_episode():
     env = jaxrl.make("brax/inverted_pendulum", max_steps=2)
-
-    @jax.jit
-    def roll():
-        policy = jaxrl.Policy(always([0.0]))
-        return rollout.rollout(env, policy, rollout.start(env, policy, key[None]), key, 200)[1]
-
-    trajectory = roll()
+    trajectory = roll(env, 200, action=[0.0])
     assert len(np.unique(trajectory.obs[trajectory.first], axis=0)) == 100
     assert trajectory.truncated.sum() == 100
     assert not trajectory.terminated.any()

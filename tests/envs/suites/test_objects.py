@@ -189,3 +189,14 @@ def test_a_limit_called_max_steps_truncates_too(key):
     env = jaxrl.from_gymnax(Counter(), max_steps=1)
     step = env.step(key, env.reset(key)[0], 0)[1]
     assert (step.terminated, step.truncated) == (False, True)
+
+
+def only_step():
+    return jaxrl.from_gymnax(OnlyStep())
+
+
+def test_a_factory_without_arguments_offers_the_settings_of_its_env():
+    env = jaxrl.make(f"{__name__}:only_step", speed=2.5, max_steps=7)
+    assert (env.speed, env.max_steps) == (2.5, 7)
+    with pytest.raises(UsageError, match=r"'sped'.*speed"):
+        jaxrl.make(f"{__name__}:only_step", sped=2.5)

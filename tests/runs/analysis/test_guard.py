@@ -144,6 +144,16 @@ def test_a_broken_reading_does_not_stop_the_backup_that_ignores_it(tmp_path):
     np.testing.assert_allclose(found, [(0.8, 0, 0), (0.8, 1, 0), (0.1, 1, 1), (0.1, 1, 0)])
 
 
+@pytest.mark.parametrize("format", ["stablehlo", pytest.param("onnx", marks=pytest.mark.slow)])
+def test_a_sensor_that_dies_during_a_shutdown_does_not_cancel_it(format, tmp_path):
+    guard = Guard(fallback="hold", rate=0.4, envelope={"upper": (0, 2)}, backup=lambda s: 0.0)
+    shipped = Shipped(tmp_path, Tanks(), reading(1), guard, format)
+    outputs = [shipped([x, 1]) for x in (1, 1, 1, 3, NAN, NAN, 1, NAN)]
+    actions = [x["action"][0] for x in outputs]
+    np.testing.assert_allclose(actions, [0.4, 0.8, 1, 0.6, 0.2, 0, 0.4, 0.4], atol=1e-6)
+    assert [x["outside_envelope"] for x in outputs] == [0, 0, 0, 1, 1, 1, 0, 0]
+
+
 def test_names_and_the_sample_time_follow_wrappers_and_a_designs_sensors(tmp_path):
     env = envs.action_repeat(envs.frame_stack(envs.select_observations(Tanks(), (1, 0)), 2), 4)
     design = tg.Design(env, [tg.programmed("a", tg.pid("top"))], [tg.Sensor("top", -1)])

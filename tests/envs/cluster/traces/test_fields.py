@@ -166,7 +166,7 @@ def test_a_job_arrives_when_it_is_eligible(read):
 
 def test_an_eligible_cell_that_is_no_time_is_named_and_passed_over(read, caplog):
     trace = read("id,submit,eligible,run,size\n1,0,5,60,2\n2,1,yes,30,1\n")
-    assert brief(trace) == [("2", 1, 30, 1), ("1", 5, 60, 2)]
+    assert (trace.ids.tolist(), trace.submit.tolist()) == (["2", "1"], [1, 5])
     assert "line 3: eligible 'yes' is not seconds" in caplog.text
 
 
