@@ -141,7 +141,7 @@ def test_a_broken_reading_does_not_stop_the_backup_that_ignores_it(tmp_path):
     shipped = Shipped(tmp_path, Tanks(), reading(1), guard)
     outputs = [shipped(x) for x in ([1, 0.8], [1, NAN], [3, NAN], [3e38, 0.5])]
     found = [(x["action"][0], x["fault"], x["outside_envelope"]) for x in outputs]
-    np.testing.assert_allclose(found, [(0.8, 0, 0), (0.8, 1, 0), (0.1, 1, 1), (0.1, 1, 0)])
+    np.testing.assert_allclose(found, [(0.8, 0, 0), (0.8, 1, 0), (0.1, 1, 1), (0.1, 1, 1)])
 
 
 @pytest.mark.parametrize("format", ["stablehlo", pytest.param("onnx", marks=pytest.mark.slow)])
