@@ -78,7 +78,7 @@ def cross_q_loss() -> Term:
     def loss(batch: Batch, nets: Networks, key: Array) -> tuple[Array, Figures]:
         critic, dist = nets["critic"], nets["actor"].next(batch)["dist"]
         if not trees.is_empty((critic.carry, critic.torso and critic.torso.carry)):
-            raise UsageError("cross_q_loss needs critics without memory. Use sac.")
+            raise UsageError("cross_q_loss needs critics that are not recurrent. Use sac.")
         draw = dist.sample(derive(key, 0))
         now = Batch({name: batch[name] for name in ("obs", "action", "first", "live")})
         action = dist.to_action(draw).reshape(batch["action"].shape)
