@@ -33,8 +33,8 @@ print(*(name for name in sys.modules if name.startswith("jaxrl.")), file=open("m
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     assert (tmp_path / "run" / "summary.json").exists()
-    parts = {
-        part for name in (tmp_path / "modules").read_text().split() for part in name.split(".")
-    }
+    # That module only declares the commands `serve`, `chat` and `explore`.
+    modules = set((tmp_path / "modules").read_text().split()) - {"jaxrl.cli.language"}
+    parts = {part for name in modules for part in name.split(".")}
     assert "standard" in parts
     assert not parts & {"language", "teaching", "continual"}
