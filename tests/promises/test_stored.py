@@ -81,7 +81,7 @@ def test_training_goes_on_from_the_checkpoint(name, stored):
     train(folder, steps=2 * steps, out=folder, callbacks=[Start()], progress=False)
     after = read_metrics(folder / "metrics.csv")
     assert set(begun) == {steps}
-    assert all(row in after for row in rows)
+    assert all(any(row.items() <= x.items() for x in after) for row in rows)  # columns may be added
     assert int(after[-1]["steps"]) == 2 * steps
 
 
