@@ -218,7 +218,7 @@ def test_bad_names_and_settings(name, settings, message):
 )
 def test_a_missing_suite_names_its_install_command(suite, module, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(UsageError, match=rf"pip install 'jaxrl\[{suite}\]'"):
+    with pytest.raises(UsageError, match=rf"pip install '.\[{suite}\]'"):
         jaxrl.make(f"{suite}/any")
 
 
