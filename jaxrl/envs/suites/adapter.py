@@ -114,6 +114,11 @@ def as_dicts(obs: PyTree) -> PyTree:
     return {str(k): as_dicts(x) for k, x in obs.items()} if isinstance(obs, Mapping) else obs
 
 
+def as_codes(cells: Array) -> Array:
+    """A grid of codes in a dtype that networks do not take for pixels, and divide by 255."""
+    return cells.astype(jnp.int16) if cells.dtype == np.uint8 else cells
+
+
 def space_of(observe: Callable[[Array], PyTree]) -> spaces.Space:
     """Of a first observation, given a key. Suites often leave the bounds that they declare."""
 

@@ -64,7 +64,7 @@ class JumanjiEnv(SuiteEnv):
 
     def reset(self, key: Array) -> tuple[Timed, PyTree]:
         state, timestep = self.source.env.reset(adapter.raw(key))
-        return adapter.begun(state), _observed(timestep)
+        return adapter.begun(state), _observed(self._kind, timestep)
 
     def step(self, key: Array, state: Timed, action: Array) -> tuple[Timed, Step]:
         spec = self.source.env.action_spec
@@ -74,7 +74,7 @@ class JumanjiEnv(SuiteEnv):
         goes_on = jnp.any(timestep.discount > 0)
         endings = timestep.last() & ~goes_on, timestep.last() & goes_on
         reward = jnp.sum(timestep.reward, dtype=jnp.float32)
-        step = Step(_observed(timestep), reward, *endings, timestep.extras or {})
+        step = Step(_observed(self._kind, timestep), reward, *endings, timestep.extras or {})
         return adapter.advanced(state, inner, step, self.max_steps)
 
     def default_agent(self, hidden: tuple[int, ...], activation: Any) -> Agent | None:
@@ -87,8 +87,13 @@ class JumanjiEnv(SuiteEnv):
         return figure_drawn_by(lambda: self.source.env.render(state.inner))
 
 
-def _observed(timestep: Any) -> PyTree:
+def _entries(kind: str, timestep: Any) -> PyTree:
     obs = adapter.as_dicts(timestep.observation)
+    return obs | {"grid": adapter.as_codes(obs["grid"])} if kind == "Sokoban" else obs
+
+
+def _observed(kind: str, timestep: Any) -> PyTree:
+    obs = _entries(kind, timestep)
     if isinstance(obs, dict) and "action_mask" in obs:
         mask = jnp.ravel(obs["action_mask"]).astype(bool)
         # FlatPack goes on when no block fits, and then any action does nothing.
@@ -121,7 +126,7 @@ def from_jumanji(env: Any, *, max_steps: int | None = None) -> JumanjiEnv:
     inner, kind = env.unwrapped, type(env.unwrapped).__name__
     limit = getattr(inner, "time_limit", None) or _LONGEST.get(kind, lambda _: None)(inner)
     with adapter.loading():
-        seen: Any = adapter.space_of(lambda key: adapter.as_dicts(env.reset(key)[1].observation))
+        seen: Any = adapter.space_of(lambda key: _entries(kind, env.reset(key)[1]))
         mask: Any = seen.get("action_mask") if isinstance(seen, spaces.Dict) else None
         actions = _action_space(env.action_spec, getattr(mask, "shape", ()))
     if mask is not None:

@@ -23,34 +23,39 @@ def _one_hot(inputs: Named) -> Named:
     return {"features": jax.nn.one_hot(inputs["obs"], _CODES)}
 
 
+def _sees_pixels(env: Any) -> bool:
+    name = getattr(env.observation_fn, "__name__", "")
+    return not name.startswith(("symbolic", "categorical"))
+
+
+def _observed(env: Any, timestep: Any) -> Array:
+    return timestep.observation if _sees_pixels(env) else adapter.as_codes(timestep.observation)
+
+
 class NavixEnv(SuiteEnv):
     """Its episode metric `success` says whether the last step was rewarded."""
 
-    @property
-    def _sees_pixels(self) -> bool:
-        name = getattr(self.source.env.observation_fn, "__name__", "")
-        return not name.startswith(("symbolic", "categorical"))
-
     def default_agent(self, hidden: tuple[int, ...], activation: Any) -> Agent | None:
         """A cell's numbers are codes, not amounts."""
-        if self._sees_pixels:
+        if _sees_pixels(self.source.env):
             return None
         return agents.chain(agents.stateless(_one_hot), agents.mlp(hidden, activation))
 
     def _kept(self, timestep: Any) -> Any:
         """Every state holds a picture of the grid, which is most of its size."""
-        state = timestep.state if self._sees_pixels else timestep.state.replace(cache=None)
-        return timestep.replace(state=state, observation=None)
+        cache = timestep.state.cache if _sees_pixels(self.source.env) else None
+        return timestep.replace(state=timestep.state.replace(cache=cache), observation=None)
 
     def reset(self, key: Array) -> tuple[Timed, Array]:
         timestep = self.source.env.reset(adapter.raw(key))
-        return adapter.begun(self._kept(timestep)), timestep.observation
+        return adapter.begun(self._kept(timestep)), _observed(self.source.env, timestep)
 
     def step(self, key: Array, state: Timed, action: Array) -> tuple[Timed, Step]:
         # Its public step would also pay for a reset.
         after = self.source.env.replace(max_steps=self.max_steps)._step(state.inner, action)
         endings = after.is_termination(), after.is_truncation()
-        step = Step(after.observation, after.reward, *endings, {"success": after.reward > 0})
+        obs = _observed(self.source.env, after)
+        step = Step(obs, after.reward, *endings, {"success": after.reward > 0})
         return adapter.advanced(state, self._kept(after), step, self.max_steps)
 
     def render(self, state: Timed) -> np.ndarray:
@@ -73,7 +78,7 @@ def from_navix(env: Any) -> NavixEnv:
     """
     adapter.require(env, "a Navix env", "reset", "_step", "observation_fn")
     with adapter.loading():
-        seen = adapter.space_of(lambda key: env.reset(key).observation)
+        seen = adapter.space_of(lambda key: _observed(env, env.reset(key)))
         actions = spaces.Discrete(int(env.action_space.n))
     return NavixEnv(Source(env, seen, actions), env.max_steps)
 

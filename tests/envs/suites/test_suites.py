@@ -11,6 +11,7 @@ from PIL import Image
 
 import jaxrl
 from jaxrl import UsageError, agents, envs, spaces
+from jaxrl.core import Variables
 from jaxrl.core.env import reset_env, step_env
 from jaxrl.envs.registry import describe
 from jaxrl.envs.suites import named
@@ -47,6 +48,29 @@ def test_tic_tac_toe_is_pgxs_own():
 def test_a_time_limit_truncates_and_keeps_the_last_observation(name, options, length):
     terminated, truncated, lengths = assert_same_episodes(name, **options)
     assert (terminated.any(), truncated.all(), set(lengths)) == (False, True, {length})
+
+
+def sokoban():
+    levels = import_suite("jumanji.environments.routing.sokoban", "jumanji")
+    return envs.from_jumanji(levels.Sokoban(levels.generator.ToyGenerator()))
+
+
+@pytest.mark.parametrize(
+    ("make", "divisor"),
+    [
+        (lambda: jaxrl.make("navix/Navix-Empty-5x5-v0"), 1),
+        (lambda: jaxrl.make("navix/Navix-Empty-5x5-v0", observation="symbolic_first_person"), 1),
+        (lambda: jaxrl.make("navix/Navix-Empty-5x5-v0", observation="rgb"), 255),
+        (sokoban, 1),
+    ],
+)
+def test_a_network_scales_pixels_but_not_the_codes_of_a_grid(make, divisor, key):
+    env = make()
+    state, obs = jax.eval_shape(env.reset, key)
+    assert jax.eval_shape(env.step, key, state, jnp.int32(0))[1].obs == obs
+    ones = {"obs": jax.tree.map(lambda x: jnp.ones(x.shape, x.dtype), obs)}
+    features = agents.encode(env.observation_space).step(Variables(), (), ones, key)[1]
+    assert all(np.allclose(x, 1 / divisor) for x in jax.tree.leaves(features))
 
 
 class PayingOne(jaxrl.Wrapper):
