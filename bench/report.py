@@ -34,12 +34,14 @@ def row(name: str, sides: Sides, ceiling: Ceiling) -> str:
         for x in sides.values()
         if operations
     ]
+    is_small = all(abs(x.get("return", 0)) < 1 for x in sides.values())
+    returns = pair("return", "z.2f" if is_small else "z.0f")
     name += "" if "jaxrl" in sides else " (Rejax alone)"
     cells = (
         *(name, pair("steps_per_second", ",.0f"), f"{ratio(sides):.2f}×" if len(sides) > 1 else ""),
         since_release,
         *(pair("compile_seconds", ".1f"), pair("warm_compile_seconds", ".1f")),
-        *(pair("peak_mib", ",.0f"), pair("return", "z.0f").replace("-", "−"), " / ".join(shares)),
+        *(pair("peak_mib", ",.0f"), returns.replace("-", "−"), " / ".join(shares)),
     )
     return f"| {' | '.join(cells)} |"
 
