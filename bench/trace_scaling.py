@@ -5,6 +5,7 @@ jobs ask for GPUs and memory on a cluster of so many nodes.
 """
 
 import argparse
+import multiprocessing
 import os
 import statistics
 import subprocess
@@ -40,6 +41,15 @@ def write_gpu_cluster(folder: Path, nodes: int, jobs: int) -> list[str]:
     return [str(log), "--cluster", str(conf)]
 
 
+def write_log(folder: Path, jobs: int, args: argparse.Namespace) -> list[str]:
+    """Gives the arguments that replay it."""
+    if args.nodes:
+        return write_gpu_cluster(folder, args.nodes, jobs)
+    trace = read_trace(args.trace) if args.trace else synthetic_trace(max(args.sizes), load=0.7)
+    write_swf(path := folder / "jobs.swf", trace, jobs)
+    return [str(path)]
+
+
 def replay(arguments: list[str], policy: str) -> tuple[float, float]:
     """Seconds from launch to exit, and MiB."""
     command = [sys.executable, "-m", "jaxrl", "schedule", *arguments, "--policy", policy]
@@ -60,15 +70,12 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
 
-    trace = read_trace(args.trace) if args.trace else synthetic_trace(max(args.sizes), load=0.7)
     print("| Jobs | Seconds | Peak memory, MiB |\n|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         for jobs in args.sizes:
-            if args.nodes:
-                arguments = write_gpu_cluster(Path(folder), args.nodes, jobs)
-            else:
-                write_swf(path := Path(folder, "jobs.swf"), trace, jobs)
-                arguments = [str(path)]
+            # A child's peak memory starts from its parent's, so this process never holds a trace.
+            with multiprocessing.get_context("spawn").Pool(1) as writer:
+                arguments = writer.apply(write_log, (Path(folder), jobs, args))
             runs = [replay(arguments, args.policy) for _ in range(args.repeats)]
             seconds, memory = map(statistics.median, zip(*runs, strict=True))
             print(f"| {jobs:,} | {seconds:.1f} | {memory:,.0f} |", flush=True)
